@@ -1,0 +1,1 @@
+"""The ways in: HTTP routes, the web console, the command line and the local stack."""

@@ -1,0 +1,135 @@
+"""What a worker reports after it has worked on a claim. Text in an outcome is already clean."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tarry.machine.records import Role
+from tarry.rules import Rule
+from tarry.tools import Image
+from tarry.versions import Version
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What the gate found about one call."""
+
+    # Validated, with defaults filled. Where `invalid` is set, as they came, if they were an object at all.
+    args: dict[str, Any] | None
+    masked: tuple[str, ...] = ()
+    invalid: str | None = None
+    denial: Rule | None = None
+    asks: tuple[Rule, ...] = ()
+    preview: str | None = None
+    # The deployed schema, where it differs from the pinned one.
+    parameters: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Proposal:
+    tool: str
+    call_id: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replied:
+    """A complete reply. With no calls and no correction, `output` is the run's answer."""
+
+    text: str
+    reply: str
+    usage: Usage = field(default_factory=Usage)
+    calls: tuple[Proposal, ...] = ()
+    output: Any = None
+    # Why the answer does not fit the agent's `output`. The model reads this and tries again.
+    correction: str | None = None
+    # What the worker added to the request. It enters the history before the reply, to keep the prefix.
+    preamble: tuple[tuple[Role, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """The step summarised older history. `content` becomes a `compaction` message."""
+
+    content: dict[str, Any]
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
+class Overflowed:
+    """The provider says that the request is too long."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    result: Any
+    images: tuple[Image, ...] = ()
+    # Text that the model reads after the result.
+    notice: str | None = None
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Nothing happened, and another attempt would not help."""
+
+    cause: str
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
+class TryAgain:
+    """Nothing happened. Without `after`, the step backs off."""
+
+    cause: str
+    after: float | None = None
+
+
+@dataclass(frozen=True)
+class Crashed:
+    """A tool's body raised or timed out, so its effect may have happened."""
+
+    cause: str
+    still_running: bool = False
+
+
+@dataclass(frozen=True)
+class PutBack:
+    """This worker cannot run the step. It uses no attempt."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Asked:
+    kind: Literal["question", "review"]
+    prompt: str
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slept:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Deferred:
+    expires_after: float
+
+
+@dataclass(frozen=True)
+class Delegated:
+    version: Version
+    task: str
+
+
+# A built-in tool's body returns one of these to park its step.
+Parked = Asked | Slept | Deferred | Delegated
+Outcome = Replied | Compacted | Overflowed | Succeeded | Failed | TryAgain | Crashed | PutBack | Parked

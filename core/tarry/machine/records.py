@@ -1,0 +1,261 @@
+"""The rows that the state machine reads and writes. Each field is a column of the same name.
+
+Change a record by assigning to a field, never in place: that is how a transition finds what to write.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from tarry.rules import Effect, Rule
+from tarry.versions import Limits, Subscriber
+
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+StopReason = Literal[
+    "completed",
+    "cancelled",
+    "rejected",
+    "model_error",
+    "tool_error",
+    "budget_exhausted",
+    "duration_exceeded",
+    "interaction_expired",
+    "outcome_unknown",
+]
+EndState = Literal["succeeded", "failed", "skipped", "unknown"]
+StepState = Literal["blocked", "waiting", "ready", "running"] | EndState
+Wait = Literal["person", "timer", "callback", "child", "retry", "worker"]
+InteractionKind = Literal["approval", "question", "review", "unknown_outcome"]
+InteractionStatus = Literal["pending", "approved", "rejected", "answered", "expired", "cancelled"]
+DecisionType = Literal[
+    "approve", "edit", "reject", "revise", "respond", "run_again", "mark_done", "mark_failed"
+]
+Role = Literal["user", "assistant", "tool", "context", "correction", "compaction"]
+
+# Of `Message.reply`. A worker puts back a step whose history holds a newer one.
+MESSAGE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who is asking. `via` is the relay that speaks for them."""
+
+    subject: str
+    tenant: str = "default"
+    groups: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
+    via: str | None = None
+
+    def has(self, role: str) -> bool:
+        return role in self.roles or (role != "relay" and "admin" in self.roles)
+
+
+@dataclass(frozen=True)
+class Input:
+    """What a person said, before it has entered the history."""
+
+    text: str
+    actor: str
+    images: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Vote:
+    subject: str
+    groups: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    type: DecisionType
+    subject: str
+    revision: int
+    at: datetime
+    message: str | None = None
+    via: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    # Of an edit: {argument: {"from": old, "to": new}}. The edit made revision `revision + 1`.
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Conversation:
+    id: str
+    tenant: str
+    name: str
+    root_id: str
+    created_at: datetime
+    revision: int = 0
+    last_seq: int = 0
+    requesters: tuple[str, ...] = ()
+
+
+@dataclass(kw_only=True)
+class Run:
+    id: str
+    conversation_id: str
+    root_id: str
+    tenant: str
+    agent: str
+    agent_version: str
+    requested_by: str
+    title: str
+    created_at: datetime
+    metadata: dict[str, Any] = field(default_factory=dict)
+    limits: Limits | None = None
+    ancestors: tuple[str, ...] = ()
+    parent_step_id: str | None = None
+    status: RunStatus = "queued"
+    enqueued: bool = False
+    waiting_on: str | None = None
+    stopping: StopReason | None = None
+    stop_reason: StopReason | None = None
+    output: Any = None
+    error: str | None = None
+    unread: tuple[Input, ...] = ()
+    turn: int = 0
+    last_event: int = 0
+    last_seq: int | None = None
+    model_steps: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0
+    corrections: int = 0
+    overflow: Literal["compact", "compacted"] | None = None
+    deadline: datetime | None = None
+    ended_at: datetime | None = None
+
+
+@dataclass(kw_only=True)
+class Step:
+    id: str
+    run_id: str
+    turn: int
+    position: int
+    created_at: datetime
+    attempt_limit: int
+    state: StepState = "blocked"
+    wait: Wait | None = None
+    due_at: datetime | None = None
+    error: str | None = None
+    message_seq: int | None = None
+    ended_at: datetime | None = None
+
+    tool: str | None = None
+    call_id: str | None = None
+    effect: Effect = "read"
+    parallel: bool = False
+    args: dict[str, Any] | None = None
+    masked: tuple[str, ...] = ()
+
+    asks: tuple[Rule, ...] = ()
+    votes: tuple[Vote, ...] = ()
+    approved_at: datetime | None = None
+    edited: bool = False
+    interactions: int = 0
+
+    queue: str | None = None
+    published_at: datetime | None = None
+    republished: int = 0
+
+    attempt: int = 0
+    claim: str | None = None
+    worker: str | None = None
+    claimed_at: datetime | None = None
+    lease_until: datetime | None = None
+    started: bool = False
+    doubts: int = 0
+    adrift: str | None = None
+    reconciling: bool = False
+
+    callback_secret: str | None = None
+    called_back: bool = False
+    callback_result: Any = None
+
+    @property
+    def shown_args(self) -> dict[str, Any]:
+        return {name: value for name, value in (self.args or {}).items() if name not in self.masked}
+
+
+@dataclass(kw_only=True)
+class Interaction:
+    id: str
+    run_id: str
+    step_id: str
+    tenant: str
+    agent: str
+    requested_by: str
+    kind: InteractionKind
+    tool: str
+    args: dict[str, Any]
+    masked: tuple[str, ...]
+    rule: Rule
+    approvers: tuple[str, ...]
+    allowed: tuple[DecisionType, ...]
+    created_at: datetime
+    status: InteractionStatus = "pending"
+    revision: int = 1
+    parameters: dict[str, Any] | None = None
+    prompt: str | None = None
+    options: tuple[str, ...] = ()
+    preview: str | None = None
+    barred: tuple[str, ...] = ()
+    voters: tuple[str, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+    expires_at: datetime | None = None
+    closed_at: datetime | None = None
+
+
+@dataclass(kw_only=True)
+class Message:
+    conversation_id: str
+    seq: int
+    run_id: str
+    role: Role
+    created_at: datetime
+    content: Any = None
+    step_id: str | None = None
+    actor: str | None = None
+    images: tuple[str, ...] = ()
+    reply: str | None = None
+    format: int = MESSAGE_FORMAT
+    tool: str | None = None
+    call_id: str | None = None
+    is_error: bool = False
+    notice: str | None = None
+    redacted: Any = None
+
+
+@dataclass(kw_only=True)
+class StoredImage:
+    conversation_id: str
+    id: str
+    media_type: str
+    data: str
+
+
+@dataclass(kw_only=True)
+class Event:
+    run_id: str
+    seq: int
+    tenant: str
+    type: str
+    at: datetime
+    actor: str
+    step_id: str | None
+    data: dict[str, Any]
+    audit: bool
+
+
+@dataclass(kw_only=True)
+class Delivery:
+    id: str
+    run_id: str
+    event_seq: int
+    subscriber: Subscriber
+    due_at: datetime
+
+
+def run_of(step_id: str) -> str:
+    return step_id.partition(".")[0]

@@ -1,0 +1,43 @@
+"""Approval rules: what a call needs before it may run."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from tarry.durations import Duration
+
+Effect = Literal["read", "idempotent", "unsafe"]
+ApprovalDecision = Literal["approve", "edit", "reject", "revise", "respond"]
+
+
+class Rule(BaseModel):
+    """One approval rule, as written under `approval:` or returned by a policy."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    when: dict[str, JsonValue] | None = None
+    policy: str | None = None
+    action: Literal["allow", "ask", "deny"] = "ask"
+    approvers: tuple[str, ...] = ()
+    quorum: int = Field(1, ge=1, le=100)
+    self_approval: bool = True
+    decisions: tuple[ApprovalDecision, ...] = ("approve", "edit", "reject", "revise")
+    expires_after: Duration | None = None
+    on_expiry: Literal["continue", "stop"] = "continue"
+    on_reject: Literal["continue", "stop"] = "continue"
+    valid_for: Duration | None = None
+    code: str | None = None
+    message: str | None = None
+    reason: str | None = None
+    metadata: dict[str, JsonValue] = {}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A proposed tool call, with validated arguments, as policies and hooks see it."""
+
+    tool: str
+    args: dict[str, Any]
+    effect: Effect
+    metadata: dict[str, Any]

@@ -1,0 +1,54 @@
+"""Settings, from the environment, then `.env`, then what a running `tarry dev` left in this folder."""
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tarry.durations import Duration
+from tarry.errors import SetupError
+
+DEV_ENV_FILE = ".tarry/env"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="TARRY_",
+        env_file=(DEV_ENV_FILE, ".env"),
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+    )
+
+    database_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    url: str = "http://127.0.0.1:8400"
+    token: str | None = Field(None, repr=False)
+    public_url: str | None = None
+    lease: Duration = 15
+    sweep_interval: Duration = 1
+    handoff: bool = True
+    pool_size: int = Field(10, ge=1)
+    prepared_statements: bool = True
+    flower_auth: str | None = Field(None, repr=False)
+
+    @property
+    def link_base(self) -> str:
+        """Where people and outside services reach the API."""
+        return (self.public_url or self.url).rstrip("/")
+
+    def require(self, name: str) -> str:
+        value: str | None = getattr(self, name)
+        if value is None:
+            raise SetupError(
+                f"TARRY_{name.upper()} is not set. Set it in the environment or in .env, "
+                "or run `tarry dev` in this folder."
+            )
+        return value
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        raise SetupError(f"TARRY_{str(first['loc'][0]).upper()}: {cause}") from None

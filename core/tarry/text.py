@@ -1,0 +1,37 @@
+"""Makes text and values from outside safe to store. It happens once, where they enter."""
+
+import math
+import re
+from typing import Any
+
+MAX_DEPTH = 64
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def clean_text(text: str) -> str:
+    """Replace NUL and half an emoji, which Postgres and UTF-8 refuse, with U+FFFD."""
+    if not _UNSTORABLE.search(text):
+        return text
+    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return paired.replace("\x00", "\ufffd")
+
+
+def clean(value: Any, depth: int = 0) -> Any:
+    """Clean every string in a JSON value. Raises ValueError on NaN, infinity or too much nesting."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a JSON number")
+    if isinstance(value, dict | list) and depth >= MAX_DEPTH:
+        raise ValueError(f"values nest more than {MAX_DEPTH} levels deep")
+    if isinstance(value, dict):
+        return {clean_text(key): clean(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [clean(item, depth + 1) for item in value]
+    return value
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [{len(text) - limit:,} more characters]"

@@ -1,0 +1,1 @@
+"""The Celery worker: model and tool steps, leases, the sweeper and the built-in tools."""
