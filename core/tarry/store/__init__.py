@@ -1,0 +1,1 @@
+"""The Postgres store: plain SQL on the schema `tarry`."""

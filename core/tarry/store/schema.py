@@ -1,0 +1,51 @@
+"""Applies the numbered migrations, and tells whether this code can use a database.
+
+A migration named `*.breaking.sql` is one that earlier releases cannot run on. Any other must leave
+them working, so that a team can migrate first and replace its servers afterwards.
+"""
+
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+
+from tarry.errors import SetupError
+from tarry.store.database import Database
+
+MIGRATIONS = files("tarry.store") / "migrations"
+_LOCK = 0x7461727279
+
+_PREPARE = """
+CREATE SCHEMA IF NOT EXISTS tarry;
+CREATE TABLE IF NOT EXISTS tarry.migrations (
+    name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now()
+)"""
+
+
+def migrate(db: Database, folder: Traversable = MIGRATIONS) -> list[str]:
+    """Apply what is missing, all of it or none, and give the names. Two at once take turns."""
+    with db.transaction() as connection:
+        connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        connection.execute(_PREPARE, prepare=False)
+        applied = {row["name"] for row in connection.execute("SELECT name FROM tarry.migrations")}
+        missing = _missing(applied, folder)
+        for name in missing:
+            connection.execute((folder / name).read_text("utf-8"), prepare=False)
+            connection.execute("INSERT INTO tarry.migrations (name) VALUES (%s)", [name])
+    return missing
+
+
+def require_current(db: Database) -> None:
+    if not db.one("SELECT 1 WHERE to_regclass('tarry.migrations') IS NOT NULL"):
+        raise SetupError("This database has no Tarry schema. Run `tarry migrate`.")
+    applied = {row["name"] for row in db.rows("SELECT name FROM tarry.migrations")}
+    if missing := _missing(applied, MIGRATIONS):
+        raise SetupError(f"This database's schema lacks {', '.join(missing)}. Run `tarry migrate`.")
+
+
+def _missing(applied: set[str], folder: Traversable) -> list[str]:
+    known = {entry.name for entry in folder.iterdir() if entry.name.endswith(".sql")}
+    if newer := sorted(name for name in applied - known if name.endswith(".breaking.sql")):
+        raise SetupError(
+            f"This database has the migration {newer[0]}, which this release of Tarry cannot run on. "
+            "Upgrade Tarry."
+        )
+    return sorted(known - applied)

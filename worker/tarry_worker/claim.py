@@ -1,0 +1,79 @@
+"""A claim that this worker holds, and the context that users' code sees of it."""
+
+import secrets
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tarry.errors import DatabaseAway
+from tarry.machine import callbacks, claims
+from tarry.machine.records import Conversation, Run, Step
+from tarry.machine.transition import State
+from tarry.store.transitions import Store, Target
+from tarry.text import clean_text
+from tarry.tools import ToolContext
+from tarry.versions import Version
+
+
+@dataclass(eq=False)
+class Claim:
+    token: str
+    step: Step
+    run: Run
+    conversation: Conversation
+    version: Version
+    # The agents of the run's ancestors, as pinned.
+    ancestors: tuple[Version, ...]
+    # The rows as this worker last wrote them, which saves the next transition a read.
+    known: State | None
+    # Done once the work is no longer wanted: the run is stopping, or the claim is lost or timed out.
+    unwanted: Future[None] = field(default_factory=Future)
+
+    @property
+    def target(self) -> Target:
+        return Target(run=self.run.id, step=self.step.id)
+
+    def give_up(self) -> None:
+        self.unwanted.cancel()
+
+
+class StepContext(ToolContext):
+    """The `ctx` of tools, policies, hooks and context sources. Built-in tools also use `store` and `claim`."""
+
+    def __init__(self, store: Store, claim: Claim, link_base: str) -> None:
+        super().__init__(
+            idempotency_key=claim.step.id,
+            run_id=claim.run.id,
+            conversation_id=claim.conversation.name,
+            agent=claim.run.agent,
+            tenant=claim.run.tenant,
+            requested_by=claim.run.requested_by,
+            approved_by=tuple(vote.subject for vote in claim.step.votes),
+            metadata=dict(claim.run.metadata),
+            attempt=claim.step.attempt,
+        )
+        self.store = store
+        self.claim = claim
+        self._link_base = link_base
+
+    @property
+    def cancelled(self) -> bool:
+        return self.claim.unwanted.done()
+
+    @cached_property
+    def callback_url(self) -> str:
+        # Stored before it is handed out, so that even an instant answer finds its step.
+        step_id, offered = self.claim.step.id, secrets.token_urlsafe(32)
+        secret = self.store.insist(
+            self.claim.target, lambda tx: callbacks.offer(tx, step_id, self.claim.token, offered)
+        ).value
+        return f"{self._link_base}/v1/callbacks/{step_id}/{secret}"
+
+    def progress(self, text: str) -> None:
+        # Losing a line of progress is better than failing a tool in the middle of its effect.
+        with suppress(DatabaseAway):
+            self.store.apply(
+                self.claim.target,
+                lambda tx: claims.report(tx, self.claim.step.id, self.claim.token, clean_text(str(text))),
+            )
