@@ -6,6 +6,10 @@ from typing import Any
 
 MAX_DEPTH = 64
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Printable, yet drawn as nothing or as a blank: fillers, variation selectors and the empty Braille cell.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 def clean_text(text: str) -> str:
@@ -35,3 +39,15 @@ def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}… [{len(text) - limit:,} more characters]"
+
+
+def reveal(text: str, *, one_line: bool = False) -> str:
+    """Spell out, as `<U+202E>`, each character that a reader would not see or a terminal would obey.
+
+    Line feeds and tabs are kept, unless the text must stay on `one_line`.
+    """
+    kept = "" if one_line else "\n\t"
+    return "".join(
+        char if char in kept or (char.isprintable() and not _BLANK.match(char)) else f"<U+{ord(char):04X}>"
+        for char in text
+    )

@@ -1,0 +1,76 @@
+"""The `tarry` command. Only the module of the command that was asked for is imported."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from tarry.errors import TarryError
+from tarry.text import reveal
+from tarry_api.cli.listing import COMMANDS, SECTIONS
+
+_PLAIN: dict[str, Any] = {
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+
+
+class LazyGroup(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            from difflib import get_close_matches
+
+            guess = "".join(f" Did you mean {name!r}?" for name in get_close_matches(cmd_name, COMMANDS, 1))
+            ctx.fail(f"There is no command {cmd_name!r}.{guess}")
+        target = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
+        holder = typer.Typer(**_PLAIN)
+        if isinstance(target, typer.Typer):
+            holder.add_typer(target, name=cmd_name)
+        else:
+            holder.command(cmd_name)(target)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, rows in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(7), summary) for name, _, summary in rows])
+
+
+app = typer.Typer(cls=LazyGroup, **_PLAIN)
+
+
+@app.callback(invoke_without_command=True)
+def tarry(
+    ctx: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
+) -> None:
+    """Run LLM agents that wait for people and do not repeat side effects."""
+    if version:
+        from importlib import metadata
+
+        print(f"tarry {metadata.version('tarry')}")
+        raise typer.Exit
+    if ctx.invoked_subcommand is None:
+        print(ctx.get_help())
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run one command and give its exit status."""
+    try:
+        status = app(args, prog_name="tarry", standalone_mode=False)
+    except TarryError as error:
+        # A definition's errors come one to a line. Callers flatten the outside text that they quote.
+        print(reveal(str(error)), file=sys.stderr)
+        return 1
+    except typer.TyperException as error:
+        path = ctx.command_path if (ctx := getattr(error, "ctx", None)) else "tarry"
+        print(reveal(f"{error.format_message()} See `{path} --help`.", one_line=True), file=sys.stderr)
+        return error.exit_code
+    except typer.Abort:
+        return 1
+    return status if isinstance(status, int) else 0
