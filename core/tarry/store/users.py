@@ -1,0 +1,143 @@
+"""Users, with their groups and roles, and the bearer tokens that stand for them."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from tarry.errors import Refused, not_found
+from tarry.ids import new_id
+from tarry.machine.records import Actor
+from tarry.resources import MAX_ID
+from tarry.store.database import Database
+
+ROLES = ("view", "run", "decide", "admin", "relay")
+DEFAULT_ROLES = ("run", "decide")
+
+_SET_USER = """
+INSERT INTO tarry.users AS u
+VALUES (%(tenant)s, %(subject)s, coalesce(%(groups)s::text[], '{}'), coalesce(%(roles)s::text[], %(default)s))
+ON CONFLICT (tenant, subject) DO UPDATE
+SET groups = coalesce(%(groups)s::text[], u.groups), roles = coalesce(%(roles)s::text[], u.roles)
+RETURNING *"""
+
+_TOKEN = """id, tenant, subject, created_at, expires_at,
+CASE WHEN revoked_at IS NOT NULL THEN 'revoked' WHEN expires_at <= tarry.now() THEN 'expired'
+     ELSE 'active' END AS status"""
+
+
+@dataclass(frozen=True)
+class Token:
+    """All that is kept of a token, but for its hash. `status` is active, expired or revoked."""
+
+    id: str
+    tenant: str
+    subject: str
+    created_at: datetime
+    expires_at: datetime | None
+    status: str
+
+
+def set_user(
+    db: Database,
+    subject: str,
+    *,
+    tenant: str = "default",
+    groups: Sequence[str] | None = None,
+    roles: Sequence[str] | None = None,
+) -> Actor:
+    """Make or change a user. None leaves groups or roles as they are, or gives a new user the default."""
+    for what, name in [("subject", subject), ("tenant", tenant), *(("group", name) for name in groups or ())]:
+        if not (0 < len(name) <= MAX_ID and name.isprintable() and name == name.strip()):
+            rule = f"1 to {MAX_ID} printable characters, with no space at either end"
+            raise Refused(422, "invalid_user", f"The {what} {name[:MAX_ID]!r} must have {rule}.")
+    for role in roles or ():
+        if role not in ROLES:
+            raise Refused(
+                422, "invalid_user", f"There is no role {role!r}. The roles are: {', '.join(ROLES)}."
+            )
+    params = {
+        "tenant": tenant,
+        "subject": subject,
+        "groups": None if groups is None else sorted(set(groups)),
+        "roles": None if roles is None else [role for role in ROLES if role in roles],
+        "default": list(DEFAULT_ROLES),
+    }
+    return _actor(db.write(_SET_USER, params)[0])
+
+
+def find_user(db: Database, subject: str, tenant: str = "default") -> Actor | None:
+    row = db.one("SELECT * FROM tarry.users WHERE (tenant, subject) = (%s, %s)", [tenant, subject])
+    return _actor(row) if row else None
+
+
+def list_users(db: Database, tenant: str | None = None) -> list[Actor]:
+    sql = "SELECT * FROM tarry.users WHERE tenant = coalesce(%s, tenant) ORDER BY tenant, subject"
+    return [_actor(row) for row in db.rows(sql, [tenant])]
+
+
+def create_token(
+    db: Database,
+    subject: str,
+    *,
+    tenant: str = "default",
+    groups: Sequence[str] | None = None,
+    roles: Sequence[str] | None = None,
+    expires_after: float | None = None,
+) -> str:
+    """Set the user as `set_user` does, and give a new token: its ID, a dot and a secret that is not kept."""
+    set_user(db, subject, tenant=tenant, groups=groups, roles=roles)
+    token_id = new_id("tok")
+    token = f"{token_id}.{secrets.token_urlsafe(32)}"
+    db.write(
+        "INSERT INTO tarry.tokens"
+        " VALUES (%s, %s, %s, %s, tarry.now(), tarry.now() + make_interval(secs => %s))",
+        [token_id, _hash(token), tenant, subject, expires_after],
+    )
+    return token
+
+
+def list_tokens(db: Database, tenant: str | None = None) -> list[Token]:
+    sql = f"SELECT {_TOKEN} FROM tarry.tokens WHERE tenant = coalesce(%s, tenant) ORDER BY id"
+    return [Token(**row) for row in db.rows(sql, [tenant])]
+
+
+def revoke_token(db: Database, token_or_id: str) -> Token:
+    """Takes the whole token too, since a leaked one is often all that its finder has."""
+    token_id = token_or_id.strip().partition(".")[0]
+    revoke = "UPDATE tarry.tokens SET revoked_at = coalesce(revoked_at, tarry.now()) WHERE id = %s"
+    for row in db.write(f"{revoke} RETURNING {_TOKEN}", [token_id]):
+        return Token(**row)
+    raise not_found("token", token_id)
+
+
+def authenticate(db: Database, token: str) -> Actor:
+    """Nothing is cached, so a revocation or a change of groups holds from the next request."""
+    holders = "tarry.tokens JOIN tarry.users USING (tenant, subject)"
+    row = db.one(f"SELECT {_TOKEN}, groups, roles FROM {holders} WHERE hash = %s", [_hash(token)])
+    if row and row["status"] == "active":
+        return _actor(row)
+    state = row["status"] if row else "not known"
+    raise Refused(401, "unauthenticated", f"This token is {state}. `tarry token create` makes a new one.")
+
+
+def speak_for(db: Database, relay: Actor, subject: str) -> Actor:
+    """The user, with their own groups and roles and none of the relay's."""
+    if not relay.has("relay"):
+        raise Refused(403, "forbidden", f"on_behalf_of needs the role relay, which {relay.subject} lacks.")
+    user = find_user(db, subject, relay.tenant)
+    if user is None:
+        raise Refused(
+            403, "unknown_user", f"There is no user {subject!r} to act for. `tarry user set` makes one."
+        )
+    return Actor(user.subject, user.tenant, user.groups, user.roles, via=relay.subject)
+
+
+def _actor(row: Mapping[str, Any]) -> Actor:
+    return Actor(row["subject"], row["tenant"], tuple(row["groups"]), tuple(row["roles"]))
+
+
+def _hash(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
