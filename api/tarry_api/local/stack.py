@@ -1,0 +1,125 @@
+"""A project's workers and API as child processes, on a given database and broker."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import httpx2
+
+from tarry.store.database import Database
+from tarry.store.users import create_token
+from tarry_api.local.ports import HOST, free_port
+from tarry_api.local.process import Process
+
+if TYPE_CHECKING:
+    from tarry.client import Client
+
+# -P keeps the current folder off the import path, as the `tarry` script does.
+TARRY = [sys.executable, "-P", "-m", "tarry_api"]
+# Short waits, for when a worker is killed on purpose and someone is watching.
+BRISK = {"TARRY_LEASE": "4s", "TARRY_SWEEP_INTERVAL": "0.2s"}
+
+
+class Stack:
+    def __init__(
+        self,
+        project: Path,
+        logs: Path,
+        database_url: str,
+        broker_url: str,
+        env: Mapping[str, str],
+        port: int | None = None,
+    ) -> None:
+        self.dir = project
+        self.logs = logs
+        self.port = port or free_port()
+        self.url = f"http://{HOST}:{self.port}"
+        self.env = {
+            **env,
+            "PYTHONUNBUFFERED": "1",
+            "TARRY_DATABASE_URL": database_url,
+            "TARRY_BROKER_URL": broker_url,
+            "TARRY_URL": self.url,
+        }
+        self.db = Database(database_url)
+        self.processes: list[Process] = []
+        self._clients: list[Client] = []
+        self._clock_offset = 0.0
+        logs.mkdir(parents=True, exist_ok=True)
+
+    def spawn(self, command: str, *args: str, env: Mapping[str, str] | None = None) -> Process:
+        """Start `tarry COMMAND` in the project's folder, and do not wait for it."""
+        earlier = sum(process.name == f"tarry {command}" for process in self.processes)
+        log = self.logs / (f"{command}-{earlier + 1}.log" if earlier else f"{command}.log")
+        process = Process(
+            f"tarry {command}", [*TARRY, command, *args], log, cwd=self.dir, env={**self.env, **(env or {})}
+        )
+        self.processes.append(process)
+        return process
+
+    def worker(self, *args: str, env: Mapping[str, str] | None = None, name: str | None = None) -> Process:
+        worker = self.spawn("worker", *args, *(["--name", name] if name else []), env=env)
+        self.await_worker(worker)
+        return worker
+
+    def api(self, env: Mapping[str, str] | None = None) -> Process:
+        api = self.spawn("serve", "--port", str(self.port), env=env)
+        self.await_api(api)
+        return api
+
+    def await_worker(self, worker: Process) -> None:
+        worker.await_ready(lambda: "is ready" in worker.log)
+
+    def await_api(self, api: Process) -> None:
+        api.await_ready(lambda: answers(f"{self.url}/readyz"))
+
+    def token(
+        self,
+        subject: str,
+        groups: Sequence[str] | None = None,
+        roles: Sequence[str] | None = None,
+        tenant: str = "default",
+    ) -> str:
+        """Make a token, and the user if new. Groups and roles that are not given stay as they were."""
+        return create_token(self.db, subject, tenant=tenant, groups=groups, roles=roles)
+
+    def client(
+        self,
+        subject: str,
+        groups: Sequence[str] | None = None,
+        roles: Sequence[str] | None = None,
+        tenant: str = "default",
+    ) -> "Client":
+        from tarry.client import Client
+
+        self._clients.append(Client(self.url, self.token(subject, groups, roles, tenant)))
+        return self._clients[-1]
+
+    def advance(self, seconds: float) -> None:
+        """Move the database's clock on. Every timer, expiry and lease is measured by it."""
+        self._clock_offset += seconds
+        self.db.write(
+            "CREATE OR REPLACE FUNCTION tarry.now() RETURNS timestamptz LANGUAGE sql STABLE"
+            f" AS 'SELECT statement_timestamp() + make_interval(secs => {self._clock_offset:f})'"
+        )
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+        for process in self.processes:
+            process.kill()
+        self.db.close()
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx2.get(url, trust_env=False, verify=False).is_success
+    except httpx2.TransportError:
+        return False
+
+
+def environment_without_settings() -> dict[str, str]:
+    """For a throwaway stack, which must not pick up the settings of a real one."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("TARRY_")}
