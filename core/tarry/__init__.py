@@ -7,6 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tarry.client.blocking import Client as Client
+    from tarry.client.errors import APIError as APIError
+    from tarry.client.errors import Conflict as Conflict
+    from tarry.client.errors import Forbidden as Forbidden
+    from tarry.client.errors import InvalidRequest as InvalidRequest
+    from tarry.client.errors import NotFound as NotFound
+    from tarry.client.errors import Unauthenticated as Unauthenticated
+    from tarry.client.errors import Unavailable as Unavailable
+    from tarry.client.errors import WaitTimeout as WaitTimeout
+    from tarry.client.routes import AsyncClient as AsyncClient
+    from tarry.errors import TarryError as TarryError
     from tarry.rules import Call as Call
     from tarry.rules import Rule as Rule
     from tarry.tools import Defer as Defer
@@ -16,6 +27,19 @@ if TYPE_CHECKING:
     from tarry.tools import ToolError as ToolError
 
 _EXPORTS = {
+    "tarry.client.blocking": ["Client"],
+    "tarry.client.errors": [
+        "APIError",
+        "Conflict",
+        "Forbidden",
+        "InvalidRequest",
+        "NotFound",
+        "Unauthenticated",
+        "Unavailable",
+        "WaitTimeout",
+    ],
+    "tarry.client.routes": ["AsyncClient"],
+    "tarry.errors": ["TarryError"],
     "tarry.rules": ["Call", "Rule"],
     "tarry.tools": ["Defer", "Image", "Retry", "ToolContext", "ToolError"],
 }

@@ -1,0 +1,279 @@
+"""Every call of the HTTP API, written once."""
+
+import base64
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, Self
+
+import httpx2
+
+from tarry.client import following
+from tarry.client.errors import Unavailable
+from tarry.client.session import Session, read, route
+from tarry.client.wires import AsyncWire
+from tarry.machine.records import DecisionType
+from tarry.resources import (
+    Agent,
+    AuditRecord,
+    CallbackReceipt,
+    Event,
+    Fork,
+    Interaction,
+    Message,
+    Page,
+    Run,
+    Step,
+    User,
+)
+from tarry.tools import Image
+
+# Each open wait or stream has a connection, and must not make other calls queue.
+UNLIMITED = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
+
+
+class Routes:
+    """A call that changes something takes `on_behalf_of`, for a relay, and an `idempotency_key`.
+
+    A list is fetched a page at a time, as it is read.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def start(
+        self,
+        agent: str,
+        input: str,
+        *,
+        images: Sequence[Image] = (),
+        conversation_id: str | None = None,
+        limits: Mapping[str, float | str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        on_busy: Literal["reject", "enqueue"] = "reject",
+        on_behalf_of: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Start a run. It is durable once this returns."""
+        return await self._session.post(
+            Run,
+            "/v1/runs",
+            idempotency_key,
+            agent=agent,
+            input=input,
+            images=_encode(images),
+            conversation_id=conversation_id,
+            limits=None if limits is None else dict(limits),
+            metadata=None if metadata is None else dict(metadata),
+            on_busy=on_busy,
+            on_behalf_of=on_behalf_of,
+        )
+
+    async def get_run(self, run_id: str) -> Run:
+        return await self._session.get(Run, route("/v1/runs/{}", run_id))
+
+    def runs(
+        self,
+        *,
+        status: str | None = None,
+        agent: str | None = None,
+        conversation_id: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncGenerator[Run, None]:
+        """Newest first."""
+        return self._session.pages(
+            Page[Run], "/v1/runs", limit, status=status, agent=agent, conversation_id=conversation_id
+        )
+
+    async def wait(self, run_id: str, *, timeout: float | None = None, until_ended: bool = False) -> Run:
+        """Give the run once it has ended or, unless `until_ended`, needs a person. Or raise WaitTimeout."""
+        return await following.wait(self._session, run_id, timeout, until_ended)
+
+    def stream(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
+        """Each event once and in order, up to `run.ended`, with text deltas between. It reconnects."""
+        return following.stream(self._session, run_id, after)
+
+    def events(self, run_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
+        """The events so far."""
+        return self._session.pages(Page[Event], route("/v1/runs/{}/events", run_id), after=after)
+
+    def steps(self, run_id: str) -> AsyncGenerator[Step, None]:
+        return self._session.pages(Page[Step], route("/v1/runs/{}/steps", run_id))
+
+    async def cancel(
+        self,
+        run_id: str,
+        reason: str | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        on_behalf_of: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Ask for a run to end. With `wait`, return once it has; a WaitTimeout leaves the request standing."""
+        path = route("/v1/runs/{}/cancel", run_id)
+        run = await self._session.post(Run, path, idempotency_key, reason=reason, on_behalf_of=on_behalf_of)
+        if wait and not run.ended:
+            return await following.wait(self._session, run_id, timeout, True, run)
+        return run
+
+    async def steer(
+        self,
+        run_id: str,
+        input: str,
+        *,
+        images: Sequence[Image] = (),
+        on_behalf_of: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Add input for the run's next model step."""
+        path = route("/v1/runs/{}/steer", run_id)
+        return await self._session.post(
+            Run, path, idempotency_key, input=input, images=_encode(images), on_behalf_of=on_behalf_of
+        )
+
+    async def retry(
+        self, run_id: str, *, on_behalf_of: str | None = None, idempotency_key: str | None = None
+    ) -> Run:
+        """Give a new run that goes on from a failed or cancelled one."""
+        path = route("/v1/runs/{}/retry", run_id)
+        return await self._session.post(Run, path, idempotency_key, on_behalf_of=on_behalf_of)
+
+    async def fork(
+        self,
+        run_id: str,
+        *,
+        conversation_id: str | None = None,
+        on_behalf_of: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Fork:
+        """Make a new conversation with the history up to this ended run."""
+        path = route("/v1/runs/{}/fork", run_id)
+        return await self._session.post(
+            Fork, path, idempotency_key, conversation_id=conversation_id, on_behalf_of=on_behalf_of
+        )
+
+    async def recover(
+        self,
+        step_id: str,
+        attempt: int,
+        *,
+        on_behalf_of: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Step:
+        """Take a hung attempt's claim away now."""
+        path = route("/v1/steps/{}/recover", step_id)
+        return await self._session.post(
+            Step, path, idempotency_key, attempt=attempt, on_behalf_of=on_behalf_of
+        )
+
+    async def get_interaction(self, interaction_id: str) -> Interaction:
+        return await self._session.get(Interaction, route("/v1/interactions/{}", interaction_id))
+
+    def interactions(
+        self,
+        *,
+        status: str | None = None,
+        run_id: str | None = None,
+        agent: str | None = None,
+        mine: bool = False,
+        limit: int | None = None,
+    ) -> AsyncGenerator[Interaction, None]:
+        """With `mine`, those that wait for this user."""
+        filters = {"status": status, "run_id": run_id, "agent": agent, "mine": mine or None}
+        return self._session.pages(Page[Interaction], "/v1/interactions", limit, **filters)
+
+    async def decide(
+        self,
+        interaction_id: str,
+        type: DecisionType,
+        *,
+        revision: int = 1,
+        message: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        on_behalf_of: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Interaction:
+        """Decide on the revision that the person saw. An edit's `args` replaces the shown ones whole."""
+        return await self._session.post(
+            Interaction,
+            route("/v1/interactions/{}/decisions", interaction_id),
+            idempotency_key,
+            type=type,
+            revision=revision,
+            message=message,
+            args=None if args is None else dict(args),
+            metadata=None if metadata is None else dict(metadata),
+            on_behalf_of=on_behalf_of,
+        )
+
+    def messages(self, conversation_id: str) -> AsyncGenerator[Message, None]:
+        """The timeline, with each interaction as a card in place."""
+        return self._session.pages(Page[Message], route("/v1/conversations/{}/messages", conversation_id))
+
+    async def get_image(self, conversation_id: str, image_id: str) -> Image:
+        path = route("/v1/conversations/{}/images/{}", conversation_id, image_id)
+        response = await self._session.send(self._session.request(path))
+        return Image(response.content, response.headers["content-type"])
+
+    def agents(self) -> AsyncGenerator[Agent, None]:
+        return self._session.pages(Page[Agent], "/v1/agents")
+
+    def audit(
+        self,
+        *,
+        run_id: str | None = None,
+        actor: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> AsyncGenerator[AuditRecord, None]:
+        """The record of who allowed what, oldest first. A time with no zone is local."""
+        return self._session.pages(
+            Page[AuditRecord], "/v1/audit", run_id=run_id, actor=actor, since=since, until=until
+        )
+
+    async def me(self) -> User:
+        return await self._session.get(User, "/v1/me")
+
+    async def call_back(self, url: str, result: Any) -> bool:
+        """Give a deferred tool its result, at its `ctx.callback_url`. False if it already had one."""
+        return read(CallbackReceipt, await self._session.call_back(url, result)).accepted
+
+    async def ready(self) -> bool:
+        """Whether the server can take requests now."""
+        try:
+            await self._session.send_once(self._session.request("/readyz"))
+        except Unavailable:
+            return False
+        return True
+
+    async def close(self) -> None:
+        await self._session.wire.close()
+
+
+class AsyncClient(Routes):
+    """Tarry's HTTP API, for asyncio. `url` and `token` default to TARRY_URL and TARRY_TOKEN."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 30,
+        retries: int = 4,
+        http: httpx2.AsyncClient | None = None,
+    ) -> None:
+        wire = AsyncWire(http or httpx2.AsyncClient(limits=UNLIMITED))
+        super().__init__(Session(wire, url, token, timeout, retries))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _encode(images: Sequence[Image]) -> list[dict[str, str]]:
+    return [
+        {"media_type": image.media_type, "data": base64.b64encode(image.data).decode()} for image in images
+    ]
