@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tarry.client.errors import WaitTimeout as WaitTimeout
     from tarry.client.routes import AsyncClient as AsyncClient
     from tarry.errors import TarryError as TarryError
+    from tarry.definitions import Agent as Agent
+    from tarry.functions import tool as tool
     from tarry.rules import Call as Call
     from tarry.rules import Rule as Rule
     from tarry.tools import Defer as Defer
@@ -40,6 +42,8 @@ _EXPORTS = {
     ],
     "tarry.client.routes": ["AsyncClient"],
     "tarry.errors": ["TarryError"],
+    "tarry.definitions": ["Agent"],
+    "tarry.functions": ["tool"],
     "tarry.rules": ["Call", "Rule"],
     "tarry.tools": ["Defer", "Image", "Retry", "ToolContext", "ToolError"],
 }

@@ -1,14 +1,18 @@
 """Approval rules: what a call needs before it may run."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StrictInt
 
 from tarry.durations import Duration
 
 Effect = Literal["read", "idempotent", "unsafe"]
 ApprovalDecision = Literal["approve", "edit", "reject", "revise", "respond"]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 class Rule(BaseModel):
@@ -19,8 +23,8 @@ class Rule(BaseModel):
     when: dict[str, JsonValue] | None = None
     policy: str | None = None
     action: Literal["allow", "ask", "deny"] = "ask"
-    approvers: tuple[str, ...] = ()
-    quorum: int = Field(1, ge=1, le=100)
+    approvers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    quorum: StrictInt = Field(1, ge=1, le=100)
     self_approval: bool = True
     decisions: tuple[ApprovalDecision, ...] = ("approve", "edit", "reject", "revise")
     expires_after: Duration | None = None

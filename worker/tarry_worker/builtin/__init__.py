@@ -1,0 +1,1 @@
+"""The tools that come with Tarry. Each is an ordinary tool, under the same gate as any other."""

@@ -1,0 +1,106 @@
+"""Holds one condition of a `when` against its argument's schema, to find those that could never match."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+
+from tarry.conditions import DECIMAL, KEYWORDS, NEEDS
+from tarry.documents import suggest
+
+_ANY = {"string", "number", "boolean", "null", "array", "object"}
+
+
+def fault_in(condition: Any, argument: Any, root: dict[str, Any]) -> str | None:
+    if not isinstance(condition, dict):
+        condition = {"enum": condition if isinstance(condition, list) else [condition]}
+    try:
+        Draft202012Validator.check_schema(condition)
+    except SchemaError as error:
+        return f"not a JSON Schema: {error.message}"
+    return next(_faults(condition, argument, root), None)
+
+
+def _faults(condition: Any, argument: Any, root: dict[str, Any]) -> Iterator[str]:
+    if isinstance(condition, bool):
+        return
+    if not condition or condition.get("enum") == []:
+        yield "the condition is empty"
+    forms = _forms(argument, root)
+    types = {kind for form in forms for kind in _types(form)}
+    for keyword, wanted in condition.items():
+        if keyword not in KEYWORDS:
+            yield f"unknown schema keyword {keyword!r}. {suggest(keyword, KEYWORDS, 'keywords')}"
+        elif keyword in NEEDS and NEEDS[keyword] not in types:
+            yield f"`{keyword}` needs the type {NEEDS[keyword]}, and this is {' or '.join(sorted(types))}"
+        elif keyword == "type" and not types & _types(condition):
+            yield f"it is never of type {wanted}"
+        elif keyword in ("const", "enum"):
+            for value in wanted if keyword == "enum" else [wanted]:
+                yield from _value_faults(value, forms, root)
+        elif keyword in ("not", "anyOf", "allOf", "oneOf"):
+            for inner in [wanted] if keyword == "not" else wanted:
+                yield from _faults(inner, argument, root)
+        elif keyword in ("items", "contains"):
+            yield from _faults(wanted, {"anyOf": [f.get("items", {}) for f in _of("array", forms)]}, root)
+        elif keyword in ("additionalProperties", "propertyNames"):
+            yield from _faults(wanted, {}, root)
+        elif keyword in ("properties", "required"):
+            yield from _field_faults(
+                wanted if keyword == "properties" else dict.fromkeys(wanted, True), forms, root
+            )
+
+
+def _field_faults(wanted: dict[str, Any], forms: list[dict[str, Any]], root: dict[str, Any]) -> Iterator[str]:
+    objects = _of("object", forms)
+    known = {name: field for form in objects for name, field in form.get("properties", {}).items()}
+    for name, inner in wanted.items():
+        if name not in known and all("properties" in form for form in objects):
+            yield f"it has no field {name!r}. {suggest(name, known, 'fields')}"
+        yield from _faults(inner, known.get(name, {}), root)
+
+
+def _value_faults(value: Any, forms: list[dict[str, Any]], root: dict[str, Any]) -> Iterator[str]:
+    validator = Draft202012Validator(root, format_checker=Draft202012Validator.FORMAT_CHECKER)
+    if any(validator.evolve(schema=form).is_valid(value) for form in forms):
+        return
+    types = {kind for form in forms for kind in _types(form)}
+    if choices := [str(choice) for form in forms for choice in form.get("enum", ())]:
+        hint = suggest(value, choices)
+    elif "array" in types and not isinstance(value, list):
+        hint = "It is a list: use {contains: {const: ...}}, {items: {enum: [...]}} or {const: [...]}."
+    elif "string" in types and not isinstance(value, str):
+        hint = "If this is text, put it in quotes."
+    elif "number" in types and isinstance(value, str):
+        hint = "Write a plain number, without quotes."
+    else:
+        hint = f"Its schema is {json.dumps(forms[0] if len(forms) == 1 else forms)}."
+    yield f"it can never be {json.dumps(value, ensure_ascii=False)}. {hint}"
+
+
+def _forms(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
+    """The alternatives of a schema, with references followed."""
+    if not isinstance(schema, dict) or depth > 16:
+        return [{}]
+    if "$ref" in schema:
+        target = root.get("$defs", root.get("definitions", {})).get(schema["$ref"].rpartition("/")[2])
+        return _forms(target, root, depth + 1)
+    options = schema.get("anyOf") or schema.get("oneOf")
+    if not options:
+        return [schema]
+    forms = [form for option in options for form in _forms(option, root, depth + 1)]
+    # As text, "100" would miss a Decimal that is spelled "100.00".
+    return [form for form in forms if form.get("pattern") != DECIMAL]
+
+
+def _types(form: dict[str, Any]) -> set[str]:
+    written = form.get("type", _ANY)
+    return {
+        "number" if kind == "integer" else kind
+        for kind in ([written] if isinstance(written, str) else written)
+    }
+
+
+def _of(kind: str, forms: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [form for form in forms if kind in _types(form)]
