@@ -1,20 +1,19 @@
 """A project's workers and API as child processes, on a given database and broker."""
 
 import os
+import ssl
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import httpx2
 
+from tarry.client.blocking import Client
+from tarry.client.routes import UNLIMITED
 from tarry.store.database import Database
 from tarry.store.users import create_token
 from tarry_api.local.ports import HOST, free_port
 from tarry_api.local.process import Process
-
-if TYPE_CHECKING:
-    from tarry.client import Client
 
 # -P keeps the current folder off the import path, as the `tarry` script does.
 TARRY = [sys.executable, "-P", "-m", "tarry_api"]
@@ -36,13 +35,12 @@ class Stack:
         self.logs = logs
         self.port = port or free_port()
         self.url = f"http://{HOST}:{self.port}"
-        self.env = {
-            **env,
-            "PYTHONUNBUFFERED": "1",
+        self.addresses = {
             "TARRY_DATABASE_URL": database_url,
             "TARRY_BROKER_URL": broker_url,
             "TARRY_URL": self.url,
         }
+        self.env = {**env, **self.addresses, "PYTHONUNBUFFERED": "1"}
         self.db = Database(database_url)
         self.processes: list[Process] = []
         self._clients: list[Client] = []
@@ -91,10 +89,9 @@ class Stack:
         groups: Sequence[str] | None = None,
         roles: Sequence[str] | None = None,
         tenant: str = "default",
-    ) -> "Client":
-        from tarry.client import Client
-
-        self._clients.append(Client(self.url, self.token(subject, groups, roles, tenant)))
+    ) -> Client:
+        token = self.token(subject, groups, roles, tenant)
+        self._clients.append(Client(self.url, token, http=_loopback_http()))
         return self._clients[-1]
 
     def advance(self, seconds: float) -> None:
@@ -113,9 +110,15 @@ class Stack:
         self.db.close()
 
 
+def _loopback_http() -> httpx2.Client:
+    """It must go past any proxy, and for plain HTTP it need not spend time loading certificates."""
+    return httpx2.Client(trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), limits=UNLIMITED)
+
+
 def answers(url: str) -> bool:
     try:
-        return httpx2.get(url, trust_env=False, verify=False).is_success
+        with _loopback_http() as http:
+            return http.get(url).is_success
     except httpx2.TransportError:
         return False
 
