@@ -38,6 +38,13 @@ class ScriptedReply(Strict):
     calls: tuple[ScriptedCall, ...] = ()
 
 
+class Price(Strict):
+    """US dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
 class ModelSpec(Strict):
     """Has exactly one of `name`, `use` and `script`."""
 
@@ -51,6 +58,7 @@ class ModelSpec(Strict):
     stream: bool = False
     timeout: Duration = 600
     max_attempts: int = Field(8, ge=1)
+    price: Price | None = None
 
 
 class ToolSpec(Strict):
