@@ -1,0 +1,52 @@
+"""Publishes streamed text. It is provisional, so it is dropped rather than allowed to hold up a request."""
+
+import json
+import threading
+import time
+from collections import deque
+from itertools import groupby
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tarry.broker import delta_channel
+from tarry.machine.records import run_of
+from tarry.text import clean_text
+
+_BACKLOG = 10_000
+_PATIENCE = 1
+
+
+class Deltas:
+    def __init__(self, broker_url: str) -> None:
+        self._redis = redis.Redis.from_url(
+            broker_url,
+            socket_timeout=_PATIENCE,
+            socket_connect_timeout=_PATIENCE,
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._backlog: deque[tuple[str, int, str]] = deque(maxlen=_BACKLOG)
+        self._waiting = threading.Event()
+        threading.Thread(target=self._publish_for_ever, name="tarry-deltas", daemon=True).start()
+
+    def send(self, step_id: str, attempt: int, text: str) -> None:
+        self._backlog.append((step_id, attempt, text))
+        self._waiting.set()
+
+    def _publish_for_ever(self) -> None:
+        while self._waiting.wait():
+            self._waiting.clear()
+            try:
+                self._publish([self._backlog.popleft() for _ in range(len(self._backlog))])
+            except (redis.RedisError, OSError):
+                time.sleep(_PATIENCE)
+                self._backlog.clear()
+
+    def _publish(self, deltas: list[tuple[str, int, str]]) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for (step_id, attempt), pieces in groupby(deltas, lambda delta: delta[:2]):
+            text = clean_text("".join(piece[2] for piece in pieces))
+            body = json.dumps({"step_id": step_id, "attempt": attempt, "text": text})
+            pipeline.publish(delta_channel(run_of(step_id)), body)
+        pipeline.execute()

@@ -1,0 +1,99 @@
+"""Turns a provider's response into an outcome, and into the form in which it is stored."""
+
+import json
+import secrets
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter
+from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.usage import RequestUsage
+
+from tarry.machine.outcomes import Failed, Proposal, Replied, TryAgain, Usage, Verdict
+from tarry.text import MAX_DEPTH, clean, clean_text, shorten
+from tarry.versions import ModelSpec
+from tarry_worker.models.entries import as_text, estimate
+from tarry_worker.models.prices import cost_of
+
+# The list is there because Pydantic takes no configuration for a bare dataclass.
+_REPLIES = TypeAdapter(
+    list[ModelResponse], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+)
+_CUT_OFF = "the reply was cut off by the token limit. Send the call again in a shorter reply"
+
+
+def outcome_of(response: ModelResponse, usage: Usage) -> Replied | Failed | TryAgain:
+    if fault := fault_of(response, usage):
+        return fault
+    cut_off = response.finish_reason == "length"
+    if cut_off and not response.tool_calls:
+        return Failed("The model's answer was cut off by its token limit. Raise settings.max_tokens.", usage)
+    for part in response.parts:
+        if isinstance(part, TextPart | ThinkingPart):
+            part.content = clean_text(part.content)
+    calls = tuple(_proposal(part, cut_off) for part in response.tool_calls)
+    return Replied(text=response.text or "", reply=_serialise(response), usage=usage, calls=calls)
+
+
+def fault_of(response: ModelResponse, usage: Usage) -> Failed | TryAgain | None:
+    if response.finish_reason == "content_filter":
+        refusal = (response.provider_details or {}).get(
+            "refusal"
+        ) or "its provider's content filter stopped it"
+        return Failed(shorten(clean_text(f"The model gave no answer: {refusal}"), 1_000), usage)
+    if response.state != "complete" or response.finish_reason == "error":
+        return TryAgain("The model's reply ended before it was complete.")
+    return None
+
+
+def usage_of(response: ModelResponse, spec: ModelSpec, estimated_input: int) -> Usage:
+    usage = response.usage
+    if not usage.input_tokens and not usage.output_tokens:
+        # Limits must hold on a server that reports no usage.
+        written = as_text([response.text, *(str(call.args) for call in response.tool_calls)])
+        usage = RequestUsage(input_tokens=estimated_input, output_tokens=estimate(clean_text(written)))
+    return Usage(usage.input_tokens, usage.output_tokens, cost_of(usage, spec))
+
+
+def deserialise(reply: str) -> ModelResponse:
+    return _REPLIES.validate_json(f"[{reply}]")[0]
+
+
+def _serialise(response: ModelResponse) -> str:
+    response.request_timestamp = response.duration = None
+    [stored] = _REPLIES.dump_python([response], mode="json", exclude_defaults=True)
+    # Each part's kind is a default too, and the one that reading cannot do without.
+    for fields, part in zip(stored["parts"], response.parts, strict=True):
+        fields["part_kind"] = part.part_kind
+    return clean_text(as_text(stored))
+
+
+def _proposal(call: ToolCallPart, cut_off: bool) -> Proposal:
+    """Also leaves `call` fit to be sent back: providers refuse a history with broken arguments or no ID."""
+    call.tool_name = clean_text(call.tool_name) or "unnamed"
+    call.tool_call_id = clean_text(call.tool_call_id or "") or f"call_{secrets.token_hex(8)}"
+    try:
+        if cut_off:
+            raise ValueError(_CUT_OFF)
+        parsed = _parse(call.args)
+        args = clean(parsed)
+    except ValueError as error:
+        raw = call.args if isinstance(call.args, str) else ""
+        call.args = {"INVALID_JSON": shorten(clean_text(raw), 2_000)}
+        return Proposal(call.tool_name, call.tool_call_id, Verdict(args=None, invalid=str(error)))
+    if args != parsed or not args:
+        call.args = args
+    return Proposal(call.tool_name, call.tool_call_id, Verdict(args=args))
+
+
+def _parse(args: Any) -> Any:
+    if args is None or (isinstance(args, str) and not args.strip()):
+        return {}
+    try:
+        parsed = json.loads(args) if isinstance(args, str) else args
+    except RecursionError:
+        raise ValueError(f"values nest more than {MAX_DEPTH} levels deep") from None
+    except ValueError as error:
+        raise ValueError(f"the arguments are not valid JSON ({error})") from None
+    if not isinstance(parsed, dict):
+        raise ValueError("the arguments must be a JSON object")
+    return parsed
