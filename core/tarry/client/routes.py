@@ -109,7 +109,7 @@ class Routes:
         on_behalf_of: str | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        """Ask for a run to end. With `wait`, return once it has; a WaitTimeout leaves the request standing."""
+        """Ask for a run to end. With `wait`, return once it has. A WaitTimeout does not undo it."""
         path = route("/v1/runs/{}/cancel", run_id)
         run = await self._session.post(Run, path, idempotency_key, reason=reason, on_behalf_of=on_behalf_of)
         if wait and not run.ended:
