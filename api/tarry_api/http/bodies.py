@@ -1,0 +1,65 @@
+"""Where a request's JSON is read and cleaned, once."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import Request
+
+from tarry.errors import Refused
+from tarry.resources import InputImage
+from tarry.text import MAX_DEPTH, clean
+from tarry.tools import Image
+from tarry_api.threads import in_thread
+
+MAX_METADATA = 64_000
+# Bytes. A larger body is too much work for the event loop, or to do for a stranger.
+SMALL = 16_000
+
+
+class JsonRequest(Request):
+    """Its body is JSON whatever its Content-Type, so `curl -d` works. An empty one is `{}`."""
+
+    def __init__(self, request: Request) -> None:
+        headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+        super().__init__(request.scope, request.receive)
+
+    async def body(self) -> bytes:
+        return await super().body() or b"{}"
+
+    async def json(self) -> Any:
+        if not hasattr(self, "_json"):
+            body = await self.body()
+            self._json = _parse(body) if len(body) <= SMALL else await in_thread(_parse, body)
+        return self._json
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        return clean(json.loads(body))
+    except RecursionError:
+        cause = f"values nest more than {MAX_DEPTH} levels deep"
+    except ValueError as error:
+        cause = str(error)
+    raise Refused(422, "invalid_json", f"The body is not JSON that Tarry can take: {cause}.")
+
+
+def decode_images(images: Sequence[InputImage]) -> list[Image]:
+    decoded = []
+    for index, image in enumerate(images):
+        try:
+            decoded.append(Image(base64.b64decode(image.data, validate=True), image.media_type))
+        except ValueError as error:
+            raise Refused(422, "invalid_request", f"images.{index}.data (body): {error}.") from None
+    return decoded
+
+
+def small_metadata(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Metadata comes back in every list, so it has a limit of its own."""
+    if metadata and len(json.dumps(metadata, ensure_ascii=False)) > MAX_METADATA:
+        raise Refused(
+            422, "invalid_request", f"metadata (body): may have at most {MAX_METADATA:,} characters."
+        )
+    return metadata

@@ -1,0 +1,35 @@
+"""The route by which outside work gives a deferred step its result. The URL is the credential."""
+
+import logging
+import re
+
+from fastapi import APIRouter, Request
+
+from tarry.commands import call_back
+from tarry.resources import CallbackReceipt
+from tarry_api.http.bodies import JsonRequest
+from tarry_api.http.callers import Id
+from tarry_api.threads import in_thread
+
+router = APIRouter(prefix="/v1", tags=["callbacks"])
+
+SECRET = re.compile(r"(/callbacks/+[^/]*/).+", re.IGNORECASE)
+
+
+@router.post(
+    "/callbacks/{step_id}/{secret}",
+    openapi_extra={"security": [], "requestBody": {"content": {"application/json": {"schema": {}}}}},
+)
+async def receive_callback(request: Request, step_id: Id, secret: Id) -> CallbackReceipt:
+    """The first JSON body sent here becomes the step's result. It may come early, and more than once."""
+    result = await JsonRequest(request).json()
+    return CallbackReceipt(
+        accepted=await in_thread(call_back, request.app.state.store, step_id, secret, result)
+    )
+
+
+def hide_secret(record: logging.LogRecord) -> bool:
+    """A filter for the access log."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(SECRET.sub(r"\1***", arg) if isinstance(arg, str) else arg for arg in record.args)
+    return True

@@ -1,0 +1,36 @@
+"""Routes for a conversation's timeline and images. Its ID is the caller's own, and may hold slashes."""
+
+from fastapi import Response
+
+from tarry.resources import Message, Page
+from tarry.tools import IMAGE_TYPES
+from tarry_api.http.callers import Caller, Id, Paged, bearer_router
+from tarry_api.threads import threaded
+
+router = bearer_router("conversations")
+
+# Nobody has checked that the bytes are an image, so a browser must never take them for a page.
+IMAGE_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox",
+    "Cache-Control": "private, max-age=3600",
+}
+
+
+@router.get("/conversations/{conversation_id:path}/messages")
+@threaded
+def list_messages(caller: Caller, conversation_id: Id, paging: Paged) -> Page[Message]:
+    """The timeline, oldest first. Each interaction is a card after the reply that proposed its call."""
+    return caller.reader().timeline(conversation_id, paging)
+
+
+@router.get(
+    "/conversations/{conversation_id:path}/images/{image_id}",
+    response_class=Response,
+    responses={200: {"content": {media_type: {} for media_type in IMAGE_TYPES}}},
+)
+@threaded
+def get_image(caller: Caller, conversation_id: Id, image_id: Id) -> Response:
+    """An image that a message or a step names in its `images`."""
+    image = caller.reader().image(conversation_id, image_id)
+    return Response(image.data, 200, IMAGE_HEADERS, image.media_type)

@@ -1,0 +1,72 @@
+"""Routes for a run's log and the audit trail."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import Header, Query, Request
+from fastapi.responses import StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+from pydantic import AfterValidator
+
+from tarry.errors import DatabaseAway, Refused
+from tarry.resources import AuditRecord, Event, Page
+from tarry_api.http.callers import Caller, Filter, Id, Paged, bearer_router
+from tarry_api.live.following import Live
+from tarry_api.threads import in_thread, threaded
+
+router = bearer_router("events")
+
+SSE = "text/event-stream"
+Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=moment.tzinfo or UTC))]
+
+
+@router.get("/runs/{run_id}/events", response_model=Page[Event], responses={200: {"content": {SSE: {}}}})
+async def list_events(
+    caller: Caller,
+    request: Request,
+    run_id: Id,
+    paging: Paged,
+    after: Annotated[int, Query(ge=0, lt=2**31, description="The last `seq` that you have.")] = 0,
+    last_event_id: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, lt=2**31)] = None,
+) -> Page[Event] | StreamingResponse:
+    """With `Accept: text/event-stream`, a stream that resumes with no gap and closes when the run ends."""
+    if SSE not in request.headers.get("accept", ""):
+        return await in_thread(lambda: caller.reader().events(run_id, paging, after))
+    start = await in_thread(lambda: caller.reader().position(run_id))
+    live: Live = request.app.state.live
+    return event_stream(live.follow(caller.reader, run_id, max(after, last_event_id or 0), start))
+
+
+def event_stream(batches: AsyncGenerator[list[Event]]) -> StreamingResponse:
+    async def frames() -> AsyncIterator[bytes]:
+        yield KEEPALIVE_COMMENT
+        # It is too late for a status. The caller reconnects, and gets the problem then.
+        with suppress(Refused, DatabaseAway):
+            async with aclosing(batches):
+                async for batch in batches:
+                    yield b"".join(map(_frame, batch)) or KEEPALIVE_COMMENT
+
+    return StreamingResponse(frames(), 200, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, SSE)
+
+
+def _frame(event: Event) -> bytes:
+    seq = None if event.seq is None else str(event.seq)
+    # ASCII, because some clients also break lines at U+2028 and U+0085.
+    data = event.model_dump_json(ensure_ascii=True, exclude=None if seq else {"seq"})
+    return format_sse_event(event=event.type, id=seq, data_str=data)
+
+
+@router.get("/audit")
+@threaded
+def export_audit(
+    caller: Caller,
+    paging: Paged,
+    run_id: Filter = None,
+    actor: Filter = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+) -> Page[AuditRecord]:
+    """Who allowed what, oldest first, from `since` and before `until`. `run_id` includes its children."""
+    return caller.reader().audit(paging, run_id=run_id, actor=actor, since=since, until=until)

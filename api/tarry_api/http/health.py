@@ -1,0 +1,21 @@
+"""Routes for supervisors and load balancers. They need no token."""
+
+from fastapi import APIRouter, Request
+
+from tarry_api.threads import threaded
+
+router = APIRouter(tags=["health"])
+
+
+@router.get("/healthz", openapi_extra={"security": []})
+async def check_health() -> dict[str, str]:
+    """The process is serving."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", openapi_extra={"security": []})
+@threaded
+def check_readiness(request: Request) -> dict[str, str]:
+    """Postgres answers. Redis is not asked, since runs and decisions are accepted without it."""
+    request.app.state.store.db.one("SELECT 1")
+    return {"status": "ok"}

@@ -1,0 +1,54 @@
+"""Routes for interactions and decisions."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from tarry.machine.records import InteractionStatus
+from tarry.resources import Decide, Interaction, Page
+from tarry_api import access
+from tarry_api.http.bodies import small_metadata
+from tarry_api.http.callers import Caller, Filter, Id, Paged, Poster, bearer_router
+from tarry_api.threads import threaded
+
+router = bearer_router("interactions")
+
+
+@router.post("/interactions/{interaction_id}/decisions")
+@threaded
+def decide(caller: Poster, interaction_id: Id, body: Decide) -> Interaction:
+    """Answer one revision. 403: not eligible. 409: settled, expired or stale. 422: not allowed or invalid."""
+    commands, reader = caller.acting(None, body)
+    commands.decide(
+        interaction_id,
+        body.type,
+        revision=body.revision,
+        message=body.message,
+        args=body.args,
+        metadata=small_metadata(body.metadata),
+    )
+    return reader.interaction(interaction_id)
+
+
+@router.get("/interactions")
+@threaded
+def list_interactions(
+    caller: Caller,
+    paging: Paged,
+    status: InteractionStatus | None = None,
+    run_id: Filter = None,
+    agent: Filter = None,
+    mine: Annotated[bool, Query(description="Only those that wait for a decision of the caller's.")] = False,
+) -> Page[Interaction]:
+    """Pending ones come most urgent first, and other lists newest first. `run_id` includes its children."""
+    actor = caller.actor()
+    return access.reader_for(caller.store, actor).interactions(
+        paging, status=status, run_id=run_id, agent=agent, awaiting=actor if mine else None
+    )
+
+
+@router.get("/interactions/{interaction_id}")
+@threaded
+def get_interaction(caller: Caller, interaction_id: Id) -> Interaction:
+    """The card, with every decision so far."""
+    return caller.reader().interaction(interaction_id)

@@ -1,0 +1,127 @@
+"""Routes for runs and their steps."""
+
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+
+from tarry.machine.records import RunStatus
+from tarry.resources import (
+    MAX_WAIT,
+    CancelRun,
+    Fork,
+    ForkRun,
+    Page,
+    RecoverStep,
+    RetryRun,
+    Run,
+    StartRun,
+    SteerRun,
+    Step,
+)
+from tarry_api.http.bodies import decode_images, small_metadata
+from tarry_api.http.callers import Caller, Filter, Id, Paged, Poster, bearer_router
+from tarry_api.live.following import Live
+from tarry_api.threads import in_thread, threaded
+
+router = bearer_router("runs")
+
+
+def _creates(model: type) -> dict[str, Any]:
+    repeat = {"model": model, "description": "A repeat of an earlier request with this Idempotency-Key."}
+    return {"status_code": 201, "responses": {200: repeat}}
+
+
+@router.post("/runs", **_creates(Run))
+@threaded
+def start_run(caller: Poster, body: StartRun, response: Response) -> Run:
+    """Start a run. A conversation with a live run answers 409, unless `on_busy` is `enqueue`."""
+    commands, reader = caller.acting("start", body)
+    answer = commands.start(
+        body.agent,
+        body.input,
+        images=decode_images(body.images),
+        conversation=body.conversation_id,
+        limits=body.limits,
+        metadata=small_metadata(body.metadata),
+        enqueue=body.on_busy == "enqueue",
+    )
+    response.status_code = 200 if answer.repeat else 201
+    response.headers["Location"] = f"/v1/runs/{answer.id}"
+    return reader.run(answer.id)
+
+
+@router.get("/runs")
+@threaded
+def list_runs(
+    caller: Caller,
+    paging: Paged,
+    status: RunStatus | None = None,
+    agent: Filter = None,
+    conversation_id: Filter = None,
+) -> Page[Run]:
+    """Newest first."""
+    return caller.reader().runs(paging, status=status, agent=agent, conversation_id=conversation_id)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(
+    caller: Caller, request: Request, run_id: Id, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+) -> Run:
+    """With `wait`, answer once the run has ended or has a pending interaction, or after that many seconds."""
+    if not wait:
+        return await in_thread(lambda: caller.reader().run(run_id))
+    live: Live = request.app.state.live
+    return await live.wait(caller.reader, run_id, wait)
+
+
+@router.get("/runs/{run_id}/steps")
+@threaded
+def list_steps(caller: Caller, run_id: Id, paging: Paged) -> Page[Step]:
+    """Each model request, then the calls that it proposed."""
+    return caller.reader().steps(run_id, paging)
+
+
+@router.post("/runs/{run_id}/cancel")
+@threaded
+def cancel_run(caller: Poster, run_id: Id, body: CancelRun) -> Run:
+    """Ask a run and its children to stop. It ends when its running tools have returned."""
+    commands, reader = caller.acting("cancel", body)
+    return reader.run(commands.cancel(run_id, body.reason).id)
+
+
+@router.post("/runs/{run_id}/steer")
+@threaded
+def steer_run(caller: Poster, run_id: Id, body: SteerRun) -> Run:
+    """Add input for the run's next model step. An ended run answers 409."""
+    commands, reader = caller.acting("steer", body)
+    return reader.run(commands.steer(run_id, body.input, images=decode_images(body.images)).id)
+
+
+@router.post("/runs/{run_id}/retry", **_creates(Run))
+@threaded
+def retry_run(caller: Poster, run_id: Id, body: RetryRun, response: Response) -> Run:
+    """Start a new run that goes on from the history of a failed or cancelled one."""
+    commands, reader = caller.acting("retry", body)
+    answer = commands.retry(run_id)
+    response.status_code = 200 if answer.repeat else 201
+    response.headers["Location"] = f"/v1/runs/{answer.id}"
+    return reader.run(answer.id)
+
+
+@router.post("/runs/{run_id}/fork", **_creates(Fork))
+@threaded
+def fork_run(caller: Poster, run_id: Id, body: ForkRun, response: Response) -> Fork:
+    """Make a new conversation with the history up to this ended run."""
+    commands, _ = caller.acting("fork", body)
+    answer = commands.fork(run_id, body.conversation_id)
+    response.status_code = 200 if answer.repeat else 201
+    return Fork(conversation_id=answer.id, forked_from=run_id)
+
+
+@router.post("/steps/{step_id}/recover")
+@threaded
+def recover_step(caller: Poster, step_id: Id, body: RecoverStep) -> Step:
+    """Take a hung claim away now. Any `attempt` but the current one answers 409."""
+    commands, reader = caller.acting("recover", body)
+    commands.recover(step_id, body.attempt)
+    return reader.step(step_id)

@@ -1,0 +1,25 @@
+"""Everything that one tenant's people can read: `Reader(store.db, store.catalog, actor.tenant)`."""
+
+from pydantic import TypeAdapter
+
+from tarry.reading.events import Events
+from tarry.reading.pages import Paging
+from tarry.reading.runs import Runs
+from tarry.reading.steps import Steps
+from tarry.reading.timeline import Timeline
+from tarry.resources import Agent, Page
+
+_NAME = TypeAdapter(str)
+
+
+class Reader(Runs, Steps, Events, Timeline):
+    """Methods block, and raise `Refused` with 404 for what is missing or another tenant's."""
+
+    def agents(self, paging: Paging) -> Page[Agent]:
+        after = paging.after(_NAME) or ""
+        rows = [
+            version.model_dump(include={"name", "description", "tools"}) | {"version": version.id}
+            for version in sorted(self.catalog.all_current(), key=lambda version: version.name)
+            if version.name > after
+        ]
+        return paging.page(rows, lambda row: row["name"], Agent.model_validate)
