@@ -1,0 +1,29 @@
+"""Postgres and Redis together, for as long as a command runs."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from tarry.store.database import Database
+from tarry.store.schema import migrate
+from tarry_api.local.postgres import Postgres
+from tarry_api.local.redis import Redis
+
+DATABASE = "tarry"
+
+
+@contextmanager
+def servers(home: Path) -> Iterator[tuple[Postgres, Redis]]:
+    """Start both, with DATABASE migrated. From now on a request to end acts like Ctrl-C."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    postgres, redis = Postgres(home / "postgres"), Redis(home / "redis")
+    with ExitStack() as cleanup:
+        for server in (postgres, redis):
+            server.start()
+            cleanup.callback(server.stop)
+        with closing(Database(postgres.create_database(DATABASE))) as db:
+            migrate(db)
+        yield postgres, redis
