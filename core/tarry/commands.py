@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tarry.errors import Refused
 from tarry.ids import new_id
 from tarry.machine import callbacks, claims, decisions, requests
 from tarry.machine.records import Actor, DecisionType, run_of
+from tarry.machine.transition import Fact
 from tarry.store import forks
 from tarry.store.receipts import Answer, Key
 from tarry.store.transitions import Store, Target
@@ -40,7 +42,7 @@ class Commands:
             new_id("run"), self.store.catalog.require(agent), self.actor, limits, metadata or {}
         )
         return self._ask(
-            Target(conversation=conversation, create=True),
+            Target(conversation=conversation),
             lambda tx: requests.start(tx, request, text, images, enqueue=enqueue),
         )
 
@@ -82,11 +84,16 @@ class Commands:
             Target(interaction=interaction_id), lambda tx: decisions.decide(tx, interaction_id, ballot)
         )
 
-    def _ask(self, target: Target, fact: Any) -> Answer:
+    def _ask(self, target: Target, fact: Fact[str]) -> Answer:
         return self.store.ask(target, fact, self.actor, self.key)
 
 
 def call_back(store: Store, step_id: str, secret: str, result: Any) -> bool:
     """Take a callback's result. False means that an earlier one was taken and this one changed nothing."""
     target = Target(run=run_of(step_id), step=step_id)
-    return store.apply(target, lambda tx: callbacks.receive(tx, step_id, secret, result)).value
+    try:
+        return store.apply(
+            "callback", target, lambda tx: callbacks.receive(tx, step_id, secret, result)
+        ).value
+    except Refused as refusal:
+        raise callbacks.no_such_callback() if refusal.status == 404 else refusal from None

@@ -9,8 +9,7 @@ from functools import cached_property
 from tarry.errors import DatabaseAway
 from tarry.machine import callbacks, claims
 from tarry.machine.records import Conversation, Run, Step
-from tarry.machine.transition import State
-from tarry.store.transitions import Store, Target
+from tarry.store.transitions import Known, Store, Target
 from tarry.text import clean_text
 from tarry.tools import ToolContext
 from tarry.versions import Version
@@ -26,8 +25,9 @@ class Claim:
     # The agents of the run's ancestors, as pinned.
     ancestors: tuple[Version, ...]
     # The rows as this worker last wrote them, which saves the next transition a read.
-    known: State | None
-    # Done once the work is no longer wanted: the run is stopping, or the claim is lost or timed out.
+    known: Known | None
+    # Done once the work is no longer wanted: the run is stopping, a tool has timed out, or a model
+    # step's claim is lost. A tool whose claim is lost goes on, since its late result may still count.
     unwanted: Future[None] = field(default_factory=Future)
 
     @property
@@ -66,7 +66,7 @@ class StepContext(ToolContext):
         # Stored before it is handed out, so that even an instant answer finds its step.
         step_id, offered = self.claim.step.id, secrets.token_urlsafe(32)
         secret = self.store.insist(
-            self.claim.target, lambda tx: callbacks.offer(tx, step_id, self.claim.token, offered)
+            "offer", self.claim.target, lambda tx: callbacks.offer(tx, step_id, self.claim.token, offered)
         ).value
         return f"{self._link_base}/v1/callbacks/{step_id}/{secret}"
 
@@ -74,6 +74,7 @@ class StepContext(ToolContext):
         # Losing a line of progress is better than failing a tool in the middle of its effect.
         with suppress(DatabaseAway):
             self.store.apply(
+                "progress",
                 self.claim.target,
                 lambda tx: claims.report(tx, self.claim.step.id, self.claim.token, clean_text(str(text))),
             )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tarry.machine.records import Role
-from tarry.rules import Rule
+from tarry.rules import Effect, Rule
 from tarry.tools import Image
 from tarry.versions import Version
 
@@ -17,7 +17,10 @@ class Verdict:
     args: dict[str, Any] | None
     masked: tuple[str, ...] = ()
     invalid: str | None = None
+    # The stricter of the pinned and the deployed tool's.
+    effect: Effect = "read"
     denial: Rule | None = None
+    allowance: Rule | None = None
     asks: tuple[Rule, ...] = ()
     preview: str | None = None
     # The deployed schema, where it differs from the pinned one.

@@ -88,6 +88,7 @@ class Conversation:
     revision: int = 0
     last_seq: int = 0
     requesters: tuple[str, ...] = ()
+    masked_values: tuple[str, ...] = ()
 
 
 @dataclass(kw_only=True)
@@ -168,10 +169,16 @@ class Step:
     doubts: int = 0
     adrift: str | None = None
     reconciling: bool = False
+    rerun: bool = False
+    put_back: int = 0
 
     callback_secret: str | None = None
     called_back: bool = False
     callback_result: Any = None
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
 
     @property
     def shown_args(self) -> dict[str, Any]:

@@ -33,7 +33,9 @@ class Database:
             options = _DEFAULTS | conninfo_to_dict(url)
         except psycopg.ProgrammingError:
             # libpq's own message quotes the text, password and all.
-            raise SetupError("TARRY_DATABASE_URL must look like postgresql://user:password@host/name") from None
+            raise SetupError(
+                "TARRY_DATABASE_URL must look like postgresql://user:password@host/name"
+            ) from None
         kwargs: dict[str, Any] = {
             **options,
             "autocommit": True,

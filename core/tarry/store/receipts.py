@@ -21,7 +21,7 @@ class Answer:
     repeat: bool = False
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Receipt:
     tenant: str
     subject: str

@@ -40,6 +40,7 @@ CREATE TABLE tarry.conversations (
     revision   bigint NOT NULL,
     last_seq   integer NOT NULL,
     requesters text[] NOT NULL,               -- whom `self_approval: false` bars
+    masked_values text[] NOT NULL,            -- of a root: to remove from the text that people see
     CONSTRAINT conversation_name_is_unique UNIQUE (tenant, name)
 ) WITH (fillfactor = 80);
 
@@ -127,6 +128,8 @@ CREATE TABLE tarry.steps (
     doubts          integer NOT NULL,           -- attempts whose effect may have happened
     adrift          text,                       -- the lost claim whose late result would still count
     reconciling     boolean NOT NULL,
+    rerun           boolean NOT NULL,           -- people decided run_again
+    put_back        integer NOT NULL,
 
     callback_secret text,
     called_back     boolean NOT NULL,

@@ -1,0 +1,108 @@
+"""Wake-ups through Redis. A message holds an ID and nothing else, and losing one loses nothing."""
+
+import json
+import logging
+import secrets
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from celery import Celery
+from kombu.exceptions import KombuError
+
+from tarry.errors import SetupError
+from tarry.versions import DEFAULT_QUEUE
+
+log = logging.getLogger(__name__)
+
+STEP_TASK = "tarry.step"
+# Seconds that a publish may take, and for which none is tried after one has failed.
+PATIENCE = 1.0
+_PUBLISHED_AT = "tarry_published_at"
+
+
+def celery_app(broker_url: str, *, patience: float = 5) -> Celery:
+    if urlsplit(broker_url).scheme not in ("redis", "rediss"):
+        raise SetupError("TARRY_BROKER_URL must look like redis://host:6379/0")
+    app = Celery("tarry", broker=broker_url, set_as_current=False, fixups=[])
+    app.conf.update(
+        task_default_queue=DEFAULT_QUEUE,
+        task_ignore_result=True,
+        broker_connection_timeout=patience,
+        broker_transport_options={
+            "socket_timeout": patience,
+            "socket_connect_timeout": patience,
+            "socket_keepalive": True,
+            # Celery would otherwise poll four lists for each queue.
+            "priority_steps": [0],
+        },
+    )
+    return app
+
+
+def task_id(step_id: str) -> str:
+    """Fresh for each publish: workers remember revoked IDs for hours, and Flower shows one state per ID."""
+    return f"{step_id}~{secrets.token_hex(4)}"
+
+
+def delta_channel(run_id: str) -> str:
+    return f"tarry:deltas:{run_id}"
+
+
+class Broker:
+    def __init__(self, url: str) -> None:
+        self._app = celery_app(url, patience=PATIENCE)
+        self._app.conf.broker_transport_options["max_retries"] = 0
+        self._app.conf.broker_pool_limit = 0
+        self.redis = redis.Redis.from_url(url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE)
+        self._idle: list[Any] = []
+        self._resting_until = 0.0
+
+    def wake(self, steps: Iterable[tuple[str, str]], at: datetime) -> None:
+        """Publish (step ID, queue) pairs. `at` is the time in their rows' `published_at`."""
+        for step_id, queue in steps:
+            self.send(STEP_TASK, step_id, queue, at)
+
+    def send(self, task: str, argument: str, queue: str, at: datetime) -> None:
+        """Never raises: a sweeper publishes again whatever did not arrive."""
+        if time.monotonic() < self._resting_until:
+            return
+        producer = self._producer()
+        name = task_id(argument)
+        try:
+            message = self._app.amqp.as_task_v2(name, task, (argument,), root_id=name, ignore_result=True)
+            message.headers[_PUBLISHED_AT] = at.timestamp()
+            producer.publish(
+                message.body,
+                routing_key=queue,
+                headers=message.headers,
+                serializer="json",
+                **message.properties,
+            )
+        except (KombuError, redis.RedisError, OSError) as error:
+            self._resting_until = time.monotonic() + PATIENCE
+            log.warning("Redis did not take a wake-up, so a sweeper will send it again: %s", error)
+            producer.connection.collect()
+        else:
+            self._idle.append(producer)
+
+    def oldest(self, queue: str) -> datetime | None:
+        """When the message at the front of a queue was published. None if there is no message."""
+        raw: Any = self.redis.lindex(queue, -1)
+        if raw is None:
+            return None
+        return datetime.fromtimestamp(json.loads(raw)["headers"].get(_PUBLISHED_AT, 0), UTC)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().connection.collect()
+        self.redis.close()
+
+    def _producer(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._app.amqp.Producer(self._app.connection_for_write(), auto_declare=False)

@@ -1,0 +1,45 @@
+"""Callbacks: outside work gives a step its result by POSTing to an address with a secret."""
+
+import hmac
+from typing import Any
+
+from tarry.errors import Refused
+from tarry.machine import steps
+from tarry.machine.transition import Transition
+
+
+def offer(tx: Transition, step_id: str, token: str, secret: str) -> str:
+    """Give the step's secret. Every attempt gets the same one, as it gets the same idempotency key."""
+    step = tx.steps[step_id]
+    if step.callback_secret is None:
+        if step.ended or token not in (step.claim, step.adrift):
+            raise Refused(409, "claim_not_current", f"This attempt no longer holds step {step_id}.")
+        step.callback_secret = secret
+    return step.callback_secret
+
+
+def receive(tx: Transition, step_id: str, secret: str, result: Any) -> bool:
+    step = tx.steps.get(step_id)
+    if not (
+        step and step.callback_secret and hmac.compare_digest(step.callback_secret.encode(), secret.encode())
+    ):
+        raise no_such_callback()
+    if step.called_back:
+        return False
+    if step.ended:
+        raise Refused(
+            409, "step_ended", f"Step {step_id} no longer waits for a callback: it is {step.state}."
+        )
+    step.called_back = True
+    if step.state == "running" and (step.started or step.effect == "read"):
+        # The receiver was quicker than the tool. Its result waits until the tool has returned.
+        step.callback_result = result
+    else:
+        step.claim = None if step.state == "running" else step.claim
+        steps.succeed(tx, step, result, "callback")
+    return True
+
+
+def no_such_callback() -> Refused:
+    """One answer for a wrong secret and a wrong step, so that it tells a guesser nothing."""
+    return Refused(404, "not_found", "There is no such callback. Use the address exactly as it was given.")

@@ -1,0 +1,134 @@
+"""Facts from workers: claim, start, report, commit. Each one after the claim compares its token."""
+
+from dataclasses import dataclass
+
+from tarry.errors import Refused, not_found
+from tarry.machine import effects, flow, interactions, outcomes, results, steps
+from tarry.machine.records import Actor, Step
+from tarry.machine.transition import SYSTEM, Transition, is_audited
+from tarry.text import shorten
+
+
+@dataclass(frozen=True)
+class Claimant:
+    token: str
+    worker: str
+    lease: float
+
+
+def held(tx: Transition, step_id: str, token: str) -> Step | None:
+    step = tx.steps.get(step_id)
+    return step if step and step.state == "running" and step.claim == token else None
+
+
+def claim_if_ready(tx: Transition, step_id: str, claimant: Claimant) -> Step | None:
+    step = tx.steps.get(step_id)
+    if step is None or step.state != "ready":
+        # The claimant may be asking again about a commit whose answer it never got.
+        return held(tx, step_id, claimant.token)
+    run = tx.runs[step.run_id]
+    run.status = "running"
+    step.state, step.claim, step.worker = "running", claimant.token, claimant.worker
+    step.claimed_at, step.lease_until = tx.now, tx.after(claimant.lease)
+    step.attempt += not step.reconciling
+    if step.effect == "read":
+        step.adrift = None
+    if step.tool is None:
+        flow.read_input(tx, run)
+    reconciling = step.reconciling or None
+    tx.emit(step, "step.claimed", f"worker:{step.worker}", attempt=step.attempt, reconciling=reconciling)
+    return step
+
+
+def start_if_allowed(
+    tx: Transition, step_id: str, claimant: Claimant, verdict: outcomes.Verdict
+) -> Step | None:
+    """The second gate and the started mark. The body may run only once this has given the step."""
+    step = held(tx, step_id, claimant.token)
+    if step is None or step.started:
+        return step
+    # An attempt that goes no further than this is not counted.
+    step.attempt -= 1
+    if tx.runs[step.run_id].stopping:
+        steps.block(step)
+        return None
+    if step.doubts and verdict.effect == "unsafe" and not step.rerun:
+        effects.unknown(tx, step)
+        return None
+    if not interactions.admit(tx, step, verdict):
+        return None
+    step.attempt += 1
+    if is_audited(step):
+        step.started, step.adrift, step.approved_at = True, None, None
+        step.lease_until = tx.after(claimant.lease)
+        if step.rerun:
+            step.rerun, step.doubts = False, 0
+        tx.emit(
+            step,
+            "step.started",
+            f"worker:{step.worker}",
+            tool=step.tool,
+            args=step.shown_args,
+            masked=step.masked or None,
+            attempt=step.attempt,
+            approved_by=[vote.subject for vote in step.votes],
+        )
+    return step
+
+
+def report(tx: Transition, step_id: str, token: str, text: str) -> None:
+    if step := held(tx, step_id, token):
+        tx.emit(step, "step.progress", f"worker:{step.worker}", text=shorten(tx.redact(text, step), 2000))
+
+
+def commit(tx: Transition, step_id: str, claimant: Claimant, outcome: outcomes.Outcome) -> None:
+    step, by = tx.steps[step_id], f"worker:{claimant.worker}"
+    if step.claim != claimant.token:
+        _take_late(tx, step, claimant.token, outcome, by)
+    elif step.state == "running":
+        results.take(tx, step, outcome, by)
+
+
+def take_expired(tx: Transition) -> None:
+    for step in tx.steps.values():
+        if step.lease_until and step.lease_until <= tx.now:
+            _lose(tx, step, f"Worker {step.worker} stopped renewing its lease.", SYSTEM)
+
+
+def recover(tx: Transition, step_id: str, attempt: int, actor: Actor) -> str:
+    step = tx.steps.get(step_id)
+    if step is None:
+        raise not_found("step", step_id)
+    if step.state != "running" or step.attempt != attempt:
+        raise Refused(
+            409,
+            "claim_not_current",
+            f"Attempt {attempt} does not hold step {step_id}, which is {step.state} at attempt {step.attempt}.",
+        )
+    _lose(tx, step, f"{actor.subject} took the claim away from worker {step.worker}.", actor)
+    return step_id
+
+
+def _lose(tx: Transition, step: Step, cause: str, by: Actor | str) -> None:
+    tx.emit(step, "step.claim_lost", by, attempt=step.attempt, worker=step.worker, started=step.started)
+    effects.interrupted(tx, step, cause, lost=True, still_running=True)
+
+
+def _take_late(tx: Transition, step: Step, token: str, outcome: outcomes.Outcome, by: str) -> None:
+    """Log the outcome of a lost claim. It also settles the step, if that is still waiting to hear."""
+    match outcome:
+        case outcomes.Succeeded(result=result) | outcomes.Replied(text=result):
+            said = {"result": steps.excerpt(tx, step, result, 100_000)}
+        case outcomes.Failed() | outcomes.TryAgain() | outcomes.Crashed(still_running=False):
+            said = {"error": steps.excerpt(tx, step, outcome.cause, 2000)}
+        case outcomes.Deferred():
+            said = {"deferred": True}
+        case _:
+            return
+    settles = step.adrift == token and not isinstance(outcome, outcomes.Crashed)
+    tx.emit(step, "step.late_result", by, tool=step.tool, settled=settles, **said)
+    if settles:
+        steps.close_interaction(tx, step, "cancelled", by)
+        step.doubts -= step.effect != "read"
+        step.claim, step.adrift, step.reconciling, step.rerun = token, None, False, False
+        results.take(tx, step, outcome, by)

@@ -1,0 +1,181 @@
+"""A person's decision on an interaction: whether it counts, and what it does."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from tarry.errors import Refused
+from tarry.machine import edits, interactions, steps, votes
+from tarry.machine.records import Actor, Decision, DecisionType, Interaction, Step, Vote
+from tarry.machine.transition import Transition
+from tarry.text import shorten
+
+_VOTES = ("approve", "edit", "run_again")
+
+
+@dataclass(frozen=True)
+class Ballot:
+    actor: Actor
+    type: DecisionType
+    revision: int = 1
+    message: str | None = None
+    args: dict[str, Any] | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    # The caller's Idempotency-Key, which ties the audit to their own records.
+    event_id: str | None = None
+
+
+def decide(tx: Transition, interaction_id: str, ballot: Ballot) -> str:
+    interaction = tx.interactions[interaction_id]
+    step = tx.steps[interaction.step_id]
+    if _is_repeat(interaction, ballot):
+        return interaction_id
+    logged = {
+        "interaction_id": interaction_id,
+        "tool": interaction.tool,
+        "type": ballot.type,
+        "revision": ballot.revision,
+        "message": ballot.message,
+        "metadata": ballot.metadata or None,
+        "groups": ballot.actor.groups,
+        "event_id": ballot.event_id,
+    }
+    try:
+        _check(interaction, ballot)
+        changes = _edit(tx, interaction, step, ballot) if ballot.type == "edit" else {}
+    except Refused as refusal:
+        tx.emit(step, "interaction.refused", ballot.actor, **logged, code=refusal.code, error=str(refusal))
+        tx.refusal = refusal
+        return interaction_id
+    interaction.decisions += (
+        Decision(
+            type=ballot.type,
+            subject=ballot.actor.subject,
+            revision=ballot.revision,
+            at=tx.now,
+            message=ballot.message,
+            via=ballot.actor.via,
+            metadata=ballot.metadata,
+            changes=changes,
+        ),
+    )
+    tx.emit(
+        step, "interaction.decided", ballot.actor, **logged, args=interaction.args, changes=changes or None
+    )
+    if ballot.type in _VOTES and interaction.kind != "review":
+        _vote(tx, interaction, step, ballot)
+    else:
+        _settle(tx, interaction, step, ballot)
+    return interaction_id
+
+
+def _is_repeat(interaction: Interaction, ballot: Ballot) -> bool:
+    if ballot.revision != interaction.revision or ballot.type == "edit":
+        return False
+    own = [earlier for earlier in interaction.decisions if earlier.subject == ballot.actor.subject]
+    if not own:
+        return False
+    last = own[-1]
+    if last.type == "edit":
+        return ballot.type == "approve" and last.revision + 1 == ballot.revision
+    same_words = last.message == ballot.message or ballot.type not in ("respond", "revise", "mark_done")
+    return (last.type, last.revision) == (ballot.type, ballot.revision) and same_words
+
+
+def _check(interaction: Interaction, ballot: Ballot) -> None:
+    name = f"Interaction {interaction.id}"
+    if why := votes.objection(interaction, ballot.actor, ballot.type):
+        raise Refused(403, "not_eligible", why)
+    if interaction.status == "expired":
+        raise Refused(409, "expired", f"{name} has expired. The agent must ask again.")
+    if interaction.status != "pending":
+        last = interaction.decisions[-1:] if interaction.status != "cancelled" else ()
+        who = "".join(f" (by {decision.subject})" for decision in last)
+        raise Refused(409, "settled", f"{name} is already {interaction.status}{who}. Nothing changed.")
+    if ballot.revision != interaction.revision:
+        raise Refused(
+            409,
+            "stale_revision",
+            f"{name} is now at revision {interaction.revision}{_last_edit(interaction)}. "
+            f"To approve that: tarry approve {interaction.id} --revision {interaction.revision}",
+        )
+    if ballot.type not in interaction.allowed:
+        allowed = ", ".join(interaction.allowed)
+        raise Refused(
+            422, "decision_not_allowed", f"{name} does not take {ballot.type}. It takes: {allowed}."
+        )
+    if ballot.type in ("respond", "revise") and not (ballot.message or "").strip():
+        raise Refused(422, "message_required", f"To {ballot.type}, give a message for the agent.")
+    if ballot.args is not None and ballot.type != "edit":
+        raise Refused(422, "invalid_edit", f"Only an edit takes `args`; {ballot.type} would ignore them.")
+
+
+def _last_edit(interaction: Interaction) -> str:
+    for decision in reversed(interaction.decisions):
+        if decision.changes:
+            said = ", ".join(
+                f"{name}: {_spell(change['from'])} -> {_spell(change['to'])}"
+                for name, change in decision.changes.items()
+            )
+            return f" ({decision.subject} changed {said})"
+    return ""
+
+
+def _spell(value: Any) -> str:
+    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 80)
+
+
+def _edit(tx: Transition, interaction: Interaction, step: Step, ballot: Ballot) -> dict[str, Any]:
+    schema = interaction.parameters or tx.version(tx.runs[step.run_id]).tool[interaction.tool].parameters
+    before = interaction.args
+    step.args = edits.edited_args(step, schema, ballot.args)
+    step.votes, step.edited = (), True
+    interaction.args, interaction.preview = step.shown_args, None
+    interaction.revision += 1
+    return edits.changes(before, interaction.args)
+
+
+def _vote(tx: Transition, interaction: Interaction, step: Step, ballot: Ballot) -> None:
+    actor = ballot.actor
+    others = (vote for vote in step.votes if vote.subject != actor.subject)
+    step.votes = (*others, Vote(actor.subject, actor.groups))
+    interactions.recount(tx, interaction)
+    if len(interaction.voters) < interaction.rule.quorum:
+        return
+    steps.close_interaction(tx, step, "approved", actor)
+    step.approved_at = tx.now
+    if ballot.type == "run_again":
+        spec = tx.version(tx.runs[step.run_id]).tool[interaction.tool]
+        step.rerun, step.attempt_limit = True, step.attempt + spec.max_attempts
+    if not interactions.ask_if_unmet(
+        tx, step, preview=interaction.preview, parameters=interaction.parameters
+    ):
+        steps.block(step)
+
+
+def _settle(tx: Transition, interaction: Interaction, step: Step, ballot: Ballot) -> None:
+    """One eligible person's word ends the step."""
+    actor, said = ballot.actor, f" They said: {ballot.message}" if ballot.message else ""
+    match ballot.type:
+        case "approve":
+            steps.close_interaction(tx, step, "approved", actor)
+            steps.succeed(tx, step, f"{actor.subject} approved the draft.{said}", actor)
+        case "respond":
+            steps.close_interaction(tx, step, "answered", actor)
+            in_place = f"The tool did not run: {actor.subject} answered in its place."
+            notice = in_place if interaction.kind == "approval" else None
+            step.edited = False
+            steps.succeed(tx, step, ballot.message, actor, notice=notice)
+        case "mark_done":
+            steps.close_interaction(tx, step, "answered", actor)
+            steps.succeed(tx, step, f"{actor.subject} checked: this call had its effect.{said}", actor)
+        case "mark_failed":
+            steps.close_interaction(tx, step, "answered", actor)
+            step.doubts = 0
+            steps.fail(tx, step, f"{actor.subject} checked: this call failed.{said}", actor)
+        case _:
+            steps.close_interaction(tx, step, "rejected", actor)
+            verb = "rejected it" if ballot.type == "reject" else "asks you to revise it"
+            steps.skip(tx, step, f"{actor.subject} {verb}.{said}", actor)
+            if ballot.type == "reject" and interaction.rule.on_reject == "stop":
+                steps.stop(tx.runs[step.run_id], "rejected", f"{actor.subject} rejected {step.tool}.{said}")

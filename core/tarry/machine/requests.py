@@ -1,0 +1,124 @@
+"""Facts from people and services: start, steer, cancel and retry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tarry.errors import Refused
+from tarry.machine import steps
+from tarry.machine.records import Actor, Conversation, Input, Run
+from tarry.machine.transition import Transition
+from tarry.text import shorten
+from tarry.tools import Image
+from tarry.versions import Limits, Version
+
+MAX_UNREAD = 100
+
+
+@dataclass(frozen=True)
+class Start:
+    run_id: str
+    version: Version
+    actor: Actor
+    limits: Limits | None
+    metadata: dict[str, Any]
+
+
+def start(
+    tx: Transition, request: Start, text: str, images: Sequence[Image] = (), *, enqueue: bool = False
+) -> str:
+    _check_limits(request)
+    if not enqueue:
+        _require_idle(tx, 'Steer that run, or send on_busy: "enqueue".')
+    run = create(tx, tx.root, request, text)
+    _say(tx, run, request.actor, text, images)
+    return run.id
+
+
+def steer(tx: Transition, run_id: str, actor: Actor, text: str, images: Sequence[Image] = ()) -> str:
+    run = tx.runs[run_id]
+    if run.stopping:
+        ended = "has ended" if run.ended_at else "is ending"
+        raise Refused(409, "run_ended", f"Run {run_id} {ended}. Start a new run in its conversation.")
+    if len(run.unread) >= MAX_UNREAD:
+        raise Refused(
+            409, "too_many_steers", f"Run {run_id} has {MAX_UNREAD} inputs that it has yet to read."
+        )
+    _say(tx, run, actor, text, images)
+    tx.emit(run, "run.steered", actor, input=shorten(text, 2000))
+    return run_id
+
+
+def cancel(tx: Transition, run_id: str, actor: Actor | str, reason: str | None) -> str:
+    """Cancelling a run that is ending, or has ended, changes nothing."""
+    run = tx.runs[run_id]
+    if not run.stopping:
+        tx.emit(run, "run.cancel_requested", actor, reason=reason)
+        steps.stop(run, "cancelled", reason)
+    return run_id
+
+
+def retry(tx: Transition, run_id: str, new_run_id: str, actor: Actor) -> str:
+    old = tx.runs[run_id]
+    if old.parent_step_id:
+        raise Refused(409, "not_retryable", f"Run {run_id} is a child run. Retry {old.ancestors[0]} instead.")
+    if old.status not in ("failed", "cancelled"):
+        raise Refused(
+            409, "not_retryable", f"Only a failed or cancelled run can be retried; this is {old.status}."
+        )
+    _require_idle(tx, "Wait for it to end.")
+    if old.last_seq != tx.root.last_seq and not old.unread:
+        raise Refused(409, "not_retryable", f"The conversation has moved on. Fork it at {run_id} instead.")
+    request = Start(new_run_id, tx.versions.require(old.agent), actor, old.limits, old.metadata)
+    create(tx, tx.root, request, old.title, retry_of=run_id).unread = old.unread
+    return new_run_id
+
+
+def create(tx: Transition, conversation: Conversation, request: Start, title: str, **logged: Any) -> Run:
+    """A new run waits in its conversation's line, which `flow` then moves."""
+    run = tx.runs[request.run_id] = Run(
+        id=request.run_id,
+        conversation_id=conversation.id,
+        root_id=tx.root.id,
+        tenant=tx.root.tenant,
+        agent=request.version.name,
+        agent_version=request.version.id,
+        requested_by=request.actor.subject,
+        title=title[:200],
+        created_at=tx.now,
+        metadata=request.metadata,
+        limits=request.limits,
+        enqueued=True,
+    )
+    _count_as_requester(conversation, request.actor)
+    tx.emit(run, "run.created", request.actor, agent=run.agent, agent_version=run.agent_version, **logged)
+    return run
+
+
+def _say(tx: Transition, run: Run, actor: Actor, text: str, images: Sequence[Image]) -> None:
+    run.unread += (Input(text, actor.subject, tx.keep(run.conversation_id, images)),)
+    _count_as_requester(tx.conversations[run.conversation_id], actor)
+    # What a child is told reaches its parent through its answer.
+    _count_as_requester(tx.root, actor)
+
+
+def _count_as_requester(conversation: Conversation, actor: Actor) -> None:
+    if actor.subject not in conversation.requesters:
+        conversation.requesters += (actor.subject,)
+
+
+def _require_idle(tx: Transition, advice: str) -> None:
+    for run in tx.runs.values():
+        if run.conversation_id == tx.root.id and not run.ended_at and not run.enqueued:
+            raise Refused(409, "conversation_busy", f"Run {run.id} is live in this conversation. {advice}")
+
+
+def _check_limits(request: Start) -> None:
+    for name, wanted in request.limits or ():
+        most = getattr(request.version.limits, name)
+        if wanted is not None and most is not None and wanted > most:
+            raise Refused(422, "limit_too_high", f"A request may only lower limits, and {name} is {most:,}.")
+        if wanted is not None and name == "cost_usd" and not request.version.priced:
+            raise Refused(
+                422, "no_known_price", "This agent's model has no known price. Limit tokens instead."
+            )

@@ -1,0 +1,186 @@
+"""The rows that a fact works on, and the record of what it did to them."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Protocol, TypeVar
+
+from tarry.errors import Refused
+from tarry.machine.records import (
+    Actor,
+    Conversation,
+    Delivery,
+    Event,
+    Interaction,
+    Message,
+    Role,
+    Run,
+    Step,
+    StoredImage,
+)
+from tarry.masking import masked_values, redact
+from tarry.tools import Image
+from tarry.versions import Subscriber, Version
+
+SYSTEM = "tarry"
+T = TypeVar("T")
+Row = TypeVar("Row", Conversation, Run, Step, Interaction)
+
+
+class Versions(Protocol):
+    def pinned(self, version_id: str, /) -> Version: ...
+    def require(self, agent: str) -> Version: ...
+    def queue(self, pinned: Version, tool: str | None) -> str: ...
+
+
+@dataclass
+class State:
+    """A root conversation's live runs, the steps of their current turns and their pending interactions.
+
+    It also has the rows that the fact names, even if they have ended.
+    """
+
+    now: datetime
+    root_id: str
+    conversations: dict[str, Conversation]
+    runs: dict[str, Run] = field(default_factory=dict)
+    steps: dict[str, Step] = field(default_factory=dict)
+    interactions: dict[str, Interaction] = field(default_factory=dict)
+
+
+class Transition:
+    def __init__(self, state: State, versions: Versions) -> None:
+        self.now = state.now
+        self.versions = versions
+        self.root = state.conversations[state.root_id]
+        self.conversations = state.conversations
+        self.runs = state.runs
+        self.steps = state.steps
+        self.interactions = state.interactions
+        self.messages: list[Message] = []
+        self.images: dict[tuple[str, str], StoredImage] = {}
+        self.events: list[Event] = []
+        self.deliveries: list[Delivery] = []
+        # A refusal that is logged: the store commits the events, then raises it.
+        self.refusal: Refused | None = None
+        self._before = {
+            id(row): vars(row).copy()
+            for table in (self.conversations, self.runs, self.steps, self.interactions)
+            for row in table.values()
+        }
+
+    def changed(self, table: dict[str, Row]) -> list[Row]:
+        return [row for row in table.values() if self._before.get(id(row)) != vars(row)]
+
+    def after(self, seconds: float | None) -> datetime | None:
+        return None if seconds is None else self.now + timedelta(seconds=seconds)
+
+    def version(self, run: Run) -> Version:
+        return self.versions.pinned(run.agent_version)
+
+    def lineage(self, run: Run) -> list[Run]:
+        """The run and its ancestors. They are live as long as it is."""
+        return [run, *(self.runs[ancestor] for ancestor in run.ancestors if ancestor in self.runs)]
+
+    def turn(self, run: Run) -> list[Step]:
+        """The run's latest model step, then its calls in order."""
+        steps = [step for step in self.steps.values() if step.run_id == run.id and step.turn == run.turn]
+        return sorted(steps, key=lambda step: step.position)
+
+    def pending(self, step: Step) -> Interaction | None:
+        found = (it for it in self.interactions.values() if it.step_id == step.id and it.status == "pending")
+        return next(found, None)
+
+    def redact(self, value: Any, step: Step | None = None) -> Any:
+        own = masked_values(step.args, step.masked) if step and step.masked else ()
+        return redact(value, own + self.root.masked_values)
+
+    def append(self, run: Run, role: Role, content: Any, seq: int | None = None, **fields: Any) -> Message:
+        """Add to the history: at its end, or at the place that was reserved for a call's result."""
+        message = Message(
+            conversation_id=run.conversation_id,
+            seq=seq or self.reserve(run),
+            run_id=run.id,
+            role=role,
+            created_at=self.now,
+            content=content,
+            **fields,
+        )
+        if role != "user":
+            shown = self.redact(content, self.steps.get(message.step_id or ""))
+            message.redacted = None if shown == content else shown
+        self.messages.append(message)
+        return message
+
+    def reserve(self, run: Run) -> int:
+        conversation = self.conversations[run.conversation_id]
+        conversation.last_seq += 1
+        return conversation.last_seq
+
+    def keep(self, conversation_id: str, images: Sequence[Image]) -> tuple[str, ...]:
+        ids = tuple(hashlib.sha256(image.data).hexdigest()[:32] for image in images)
+        for image_id, image in zip(ids, images, strict=True):
+            self.images[conversation_id, image_id] = StoredImage(
+                conversation_id=conversation_id,
+                id=image_id,
+                media_type=image.media_type,
+                data=base64.b64encode(image.data).decode(),
+            )
+        return ids
+
+    def emit(self, about: Run | Step, type: str, by: Actor | str = SYSTEM, /, **data: Any) -> None:
+        step = about if isinstance(about, Step) else None
+        run = self.runs[about.run_id] if isinstance(about, Step) else about
+        if isinstance(by, Actor):
+            by, data["via"] = by.subject, by.via
+        run.last_event += 1
+        self.events.append(
+            Event(
+                run_id=run.id,
+                seq=run.last_event,
+                tenant=run.tenant,
+                type=type,
+                at=self.now,
+                actor=by,
+                step_id=step.id if step else None,
+                data={key: value for key, value in data.items() if value is not None},
+                audit=step is None or (type not in ("step.claimed", "step.progress") and is_audited(step)),
+            )
+        )
+        for index, subscriber in enumerate(self._subscribers(run, type)):
+            self.deliveries.append(
+                Delivery(
+                    id=derived_id("msg", f"{run.id}/{run.last_event}/{index}"),
+                    run_id=run.id,
+                    event_seq=run.last_event,
+                    subscriber=subscriber,
+                    due_at=self.now,
+                )
+            )
+
+    def _subscribers(self, run: Run, type: str) -> list[Subscriber]:
+        """Whoever is notified of a parent's interactions is notified of its children's too."""
+        found = list(self.version(run).subscribers)
+        if type.startswith("interaction."):
+            for ancestor in self.lineage(run)[1:]:
+                found += [
+                    subscriber
+                    for subscriber in self.version(ancestor).subscribers
+                    if subscriber.kind in ("webhook", "slack") and subscriber not in found
+                ]
+        return [subscriber for subscriber in found if subscriber.events is None or type in subscriber.events]
+
+
+Fact = Callable[[Transition], T]
+
+
+def is_audited(step: Step) -> bool:
+    """Model steps, and reads that no rule or person had a say in, are left out of the audit."""
+    return step.effect != "read" or bool(step.asks or step.interactions)
+
+
+def derived_id(prefix: str, source: str) -> str:
+    digest = hashlib.sha256(source.encode()).digest()[:10]
+    return f"{prefix}_{base64.b32encode(digest).decode().lower()}"

@@ -1,0 +1,45 @@
+"""Who may decide, and whose votes count."""
+
+from collections.abc import Collection
+
+from tarry.machine.records import Actor, Interaction, Step
+from tarry.machine.transition import Transition
+from tarry.rules import Rule
+
+
+def barred(tx: Transition, step: Step, rule: Rule) -> tuple[str, ...]:
+    if rule.self_approval:
+        return ()
+    lineage = tx.lineage(tx.runs[step.run_id])
+    return tuple(sorted({who for run in lineage for who in tx.conversations[run.conversation_id].requesters}))
+
+
+def voters(tx: Transition, step: Step, rule: Rule) -> tuple[str, ...]:
+    """The distinct people whose votes for the present arguments count under this rule."""
+    excluded = barred(tx, step, rule)
+    return tuple(
+        vote.subject for vote in step.votes if vote.subject not in excluded and _among(vote.groups, rule)
+    )
+
+
+def first_unmet(tx: Transition, step: Step) -> Rule | None:
+    return next((rule for rule in step.asks if len(voters(tx, step, rule)) < rule.quorum), None)
+
+
+def objection(interaction: Interaction, actor: Actor, type: str) -> str | None:
+    """Why this person may not make this decision, and who may. None if they may."""
+    if interaction.kind == "question" and actor.subject == interaction.requested_by:
+        return None
+    if type in ("mark_done", "mark_failed") and actor.has("admin"):
+        return None
+    if not actor.has("decide"):
+        return f"{actor.subject} lacks the role 'decide'. An admin can grant it with `tarry user set`."
+    if not _among(actor.groups, interaction.rule):
+        return f"This needs someone from {' or '.join(interaction.approvers)}, and {actor.subject} is not."
+    if actor.subject in interaction.barred:
+        return f"{actor.subject} started or steered this work, so someone else must decide."
+    return None
+
+
+def _among(groups: Collection[str], rule: Rule) -> bool:
+    return not rule.approvers or any(group in groups for group in rule.approvers)

@@ -1,0 +1,203 @@
+"""The one path by which a run changes: read its rows, apply a fact, write if nobody else did, publish.
+
+No transaction stays open while Python runs, so a frozen or dead process can hold no lock.
+"""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Generic, Self
+
+from psycopg.errors import UniqueViolation
+
+from tarry import faults
+from tarry.broker import Broker
+from tarry.errors import DatabaseAway, Refused, not_found
+from tarry.ids import new_id
+from tarry.machine import flow
+from tarry.machine.records import Actor, Conversation
+from tarry.machine.transition import Fact, State, T, Transition
+from tarry.settings import Settings
+from tarry.store import rows, schema
+from tarry.store.catalog import Catalog
+from tarry.store.database import Database
+from tarry.store.receipts import Answer, Key, Receipt, earlier_answer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a fact is about: a run and perhaps a step of it, an interaction, or else a conversation.
+
+    A conversation that does not exist yet is made. With no name it gets one.
+    """
+
+    run: str = ""
+    step: str = ""
+    interaction: str = ""
+    conversation: str | None = None
+
+
+@dataclass(frozen=True)
+class Known:
+    """Rows as this process last wrote them. They save a read, and are good for one transition."""
+
+    state: State
+    at: float
+
+
+@dataclass(frozen=True)
+class Applied(Generic[T]):
+    value: T
+    tx: Transition
+    known: Known | None
+
+
+class _Overtaken(Exception):
+    """Another transition was written first."""
+
+
+class Store:
+    def __init__(self, db: Database, broker: Broker) -> None:
+        self.db = db
+        self.broker = broker
+        self.catalog = Catalog(db)
+        # Threads that lost a race take turns, so that many results for one run do not all retry at once.
+        self._turns = [threading.Lock() for _ in range(64)]
+
+    @classmethod
+    def connect(cls, settings: Settings) -> Self:
+        broker = Broker(settings.require("broker_url"))
+        db = Database.connect(settings)
+        try:
+            schema.require_current(db)
+        except Exception:
+            db.close()
+            raise
+        return cls(db, broker)
+
+    def close(self) -> None:
+        self.broker.close()
+        self.db.close()
+
+    def apply(self, name: str, target: Target, fact: Fact[T], known: Known | None = None) -> Applied[T]:
+        """Apply a fact from a worker or a callback. `name` names its fault points."""
+        try:
+            return self._attempt(name, target, fact, _rejoin(known) if known else self._read(target))
+        except _Overtaken:
+            pass
+        while True:
+            with self._turns[hash(target.run) % len(self._turns)]:
+                try:
+                    return self._attempt(name, target, fact, self._read(target))
+                except _Overtaken:
+                    continue
+
+    def insist(self, name: str, target: Target, fact: Fact[T], known: Known | None = None) -> Applied[T]:
+        """Apply a fact however long Postgres is away. It must be harmless to apply twice."""
+        while True:
+            try:
+                return self.apply(name, target, fact, known)
+            except DatabaseAway as error:
+                log.warning("Will try again to commit to %s. %s", target.step or target.run, error)
+                known = None
+                time.sleep(0.5)
+
+    def ask(self, target: Target, fact: Fact[str], actor: Actor, key: Key | None) -> Answer:
+        """Apply a person's request, at most once for each key."""
+        while True:
+            state = self._read(target, actor.tenant)
+            # After the read: a twin that commits any later than this makes the write below fail.
+            if answer := earlier_answer(self.db, actor, key):
+                return answer
+            try:
+                return Answer(self._attempt("request", target, fact, state, actor, key).value)
+            except _Overtaken:
+                continue
+
+    def _attempt(
+        self,
+        name: str,
+        target: Target,
+        fact: Fact[T],
+        state: State,
+        actor: Actor | None = None,
+        key: Key | None = None,
+    ) -> Applied[T]:
+        tx = Transition(state, self.catalog)
+        value = flow.apply(tx, fact)
+        tables = rows.changes(tx)
+        if actor and key and not tx.refusal:
+            receipt = Receipt(actor.tenant, actor.subject, key.value, key.fingerprint, str(value), tx.root.id)
+            tables["receipts"] = [receipt]
+        if tables:
+            label = _label(tx, target)
+            faults.reach(f"{name}.before_commit", label)
+            try:
+                written_at = rows.write_if_unchanged(self.db, tx.root, tables)
+            except UniqueViolation as error:
+                if error.diag.constraint_name != "one_receipt_per_key":
+                    raise
+                written_at = None
+            if written_at is None:
+                raise _Overtaken
+            state.now = written_at
+        known = _still_known(state)
+        if tables:
+            faults.reach(f"{name}.after_commit", label)
+            ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
+            self.broker.wake(ready, tx.now)
+            faults.reach(f"{name}.after_publish", label)
+        if tx.refusal:
+            raise tx.refusal
+        return Applied(value, tx, known)
+
+    def _read(self, target: Target, tenant: str | None = None) -> State:
+        run_id, step_id = target.run, target.step
+        if target.interaction:
+            sql = "SELECT run_id, step_id FROM tarry.interactions WHERE id = %s AND tenant = %s"
+            if not (row := self.db.one(sql, [target.interaction, tenant])):
+                raise not_found("interaction", target.interaction)
+            run_id, step_id = row["run_id"], row["step_id"]
+        elif tenant is not None and not run_id:
+            return self._read_conversation(tenant, target.conversation)
+        state = rows.read(self.db, "run", run=run_id, step=step_id, interaction=target.interaction)
+        if state is None or tenant not in (None, state.runs[run_id].tenant):
+            raise not_found("step", target.step) if target.step else not_found("run", run_id)
+        return state
+
+    def _read_conversation(self, tenant: str, name: str | None) -> State:
+        if name and (state := rows.read(self.db, "conversation", tenant=tenant, name=name)):
+            if state.conversations[state.root_id].name != name:
+                raise Refused(409, "child_conversation", f"{name!r} belongs to a child run. Fork it instead.")
+            return state
+        [clock] = self.db.rows("SELECT tarry.now()")
+        root_id = new_id("conv")
+        root = Conversation(
+            id=root_id, tenant=tenant, name=name or root_id, root_id=root_id, created_at=clock["now"]
+        )
+        return State(clock["now"], root_id, {root_id: root})
+
+
+def _rejoin(known: Known) -> State:
+    known.state.now += timedelta(seconds=time.monotonic() - known.at)
+    return known.state
+
+
+def _still_known(state: State) -> Known | None:
+    """Once a run ends, the next in its line may be one that was never read."""
+    if any(run.ended_at for run in state.runs.values()):
+        return None
+    steps = {key: step for key, step in state.steps.items() if step.turn == state.runs[step.run_id].turn}
+    pending = {key: it for key, it in state.interactions.items() if it.status == "pending"}
+    trimmed = State(state.now, state.root_id, state.conversations, state.runs, steps, pending)
+    return Known(trimmed, time.monotonic())
+
+
+def _label(tx: Transition, target: Target) -> str:
+    if step := tx.steps.get(target.step):
+        return step.tool or "model"
+    return "decision" if target.interaction else "run"
