@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from tarry.errors import TarryError
+from tarry.errors import DefinitionError, SetupError, TarryError
 from tarry.text import reveal
 from tarry_api.cli.listing import COMMANDS, SECTIONS
 
@@ -61,15 +62,21 @@ def tarry(
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run one command and give its exit status."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A terminal that is not set to UTF-8 gets escapes in place of a traceback.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = app(args, prog_name="tarry", standalone_mode=False)
     except TarryError as error:
-        # A definition's errors come one to a line. Callers flatten the outside text that they quote.
-        print(reveal(str(error)), file=sys.stderr)
+        # A project's mistakes come one to a line, and so does the log of a server that did not start.
+        own_lines = isinstance(error, DefinitionError | SetupError)
+        print(reveal(str(error), one_line=not own_lines), file=sys.stderr)
         return 1
     except typer.TyperException as error:
         path = ctx.command_path if (ctx := getattr(error, "ctx", None)) else "tarry"
-        print(reveal(f"{error.format_message()} See `{path} --help`.", one_line=True), file=sys.stderr)
+        cause = " ".join(error.format_message().split())
+        stop = "" if cause.endswith((".", "?", "?)")) else "."
+        print(reveal(f"{cause}{stop} See `{path} --help`."), file=sys.stderr)
         return error.exit_code
     except typer.Abort:
         return 1

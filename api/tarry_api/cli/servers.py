@@ -32,7 +32,7 @@ def serve(
 
 def worker(
     directory: Annotated[
-        Path, Argument(metavar="[DIR]", exists=True, file_okay=False, help="The folder that holds agents/.")
+        Path, Argument(metavar="DIR", exists=True, file_okay=False, help="The folder that holds agents/.")
     ] = Path("."),
     concurrency: Annotated[int, Option(min=1, metavar="N", help="How many steps may run at once.")] = 64,
     queues: Annotated[

@@ -1,0 +1,101 @@
+"""Exports the record of who allowed what."""
+
+import csv
+import sys
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
+from itertools import chain, islice
+from typing import Annotated, Any, Literal
+
+from rich.table import Table
+from rich.text import Text
+from typer import Argument, BadParameter, Option
+
+from tarry.client import Client
+from tarry.resources import AuditRecord
+from tarry.text import reveal
+from tarry_api.cli.sentences import sentence
+from tarry_api.cli.terminal import as_text, emit, emit_json, line, table
+
+COLUMNS = list(AuditRecord.model_fields)
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def audit(
+    run_id: Annotated[str | None, Argument(metavar="RUN", help="Only this run's records.")] = None,
+    actor: Annotated[str | None, Option(metavar="SUBJECT", help="Only what this person did.")] = None,
+    since: Annotated[str | None, Option(metavar="WHEN", help="From this date or time.")] = None,
+    until: Annotated[
+        str | None, Option(metavar="WHEN", help="Through this date, or up to this time.")
+    ] = None,
+    format: Annotated[
+        Literal["table", "jsonl", "csv"] | None, Option(help="Default: table on a terminal, else jsonl.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="The same as --format jsonl.")] = False,
+) -> None:
+    """Export proposals, rules, edits, votes, refused votes, executions and results, oldest first.
+
+    WHEN is ISO 8601, such as 2026-03-01 or 2026-03-01T09:30Z. With no zone it is local time.
+    """
+    if as_json and format not in (None, "jsonl"):
+        raise BadParameter(f"--json cannot go with --format {format}.")
+    start, end = _moment(since, "--since", 0), _moment(until, "--until", 1)
+    if start and end and start >= end:
+        raise BadParameter("it must be later than --since.", param_hint="--until")
+    with Client() as client:
+        found = client.audit(run_id=run_id, actor=actor, since=start, until=end)
+        # A refusal comes with the first page, and must come before any output.
+        first = list(islice(found, 1))
+        if not first and run_id:
+            client.get_run(run_id)
+        records = chain(first, found)
+        if format == "csv":
+            _write_csv(records)
+        elif format == "table" or (format is None and not as_json and sys.stdout.isatty()):
+            emit(audit_table(records) if first else "No records match.")
+        else:
+            for record in records:
+                emit_json(record, one_line=True)
+
+
+def _moment(text: str | None, option: str, days_on: int) -> datetime | None:
+    try:
+        if text is not None and len(text) <= len("2026-03-01"):
+            return datetime.combine(date.fromisoformat(text) + timedelta(days_on), time()).astimezone()
+        return None if text is None else datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        problem = f"{text!r} is not a date or time like 2026-03-01 or 2026-03-01T09:30Z."
+        raise BadParameter(problem, param_hint=option) from None
+
+
+def _write_csv(records: Iterable[AuditRecord]) -> None:
+    writer = csv.writer(sys.stdout)
+    writer.writerow(COLUMNS)
+    for record in records:
+        fields = record.model_dump(mode="json")
+        writer.writerow(_cell(fields[name]) for name in COLUMNS)
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would run a cell that starts like a formula. After an apostrophe it is text."""
+    text = "" if value is None else reveal(as_text(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith("\t") else text
+
+
+def audit_table(records: Iterable[AuditRecord]) -> Table:
+    rows: list[tuple[str, str | Text, Text]] = []
+    heading = None
+    for record in records:
+        at = record.at.astimezone()
+        if heading != (heading := (at.date(), record.run_id)):
+            rows.append(("", "", line(f"{record.run_id} on {at:%Y-%m-%d (%Z)}", "bold")))
+        who = record.actor + (f" via {record.via}" if record.via else "")
+        rows.append((f"{at:%H:%M:%S}", who, line(_what(record))))
+    result = table(["TIME", "WHO", "WHAT"], rows)
+    result.columns[1].max_width = 20
+    return result
+
+
+def _what(record: AuditRecord) -> str:
+    fields = record.model_dump(exclude_none=True)
+    return sentence(record.type, record.details | fields | {"type": record.decision})

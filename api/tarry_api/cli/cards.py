@@ -1,0 +1,137 @@
+"""An interaction as a person must see it to decide. Nothing on a card is ever shortened."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import chop_cells
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.padding import Padding
+from rich.panel import Panel
+from rich.text import Text
+
+from tarry.resources import Decision, Interaction
+from tarry.text import reveal
+from tarry_api.cli.terminal import as_text, emit, facts, line, plain, state, until, when
+
+_HEADLINES = {
+    "approval": "{agent} wants to call {tool}",
+    "question": "{agent} asks",
+    "review": "{agent} asks for a review",
+    "unknown_outcome": "Nobody knows whether this call of {tool} had its effect",
+}
+_COMMANDS = {
+    "edit": "edit {} --set NAME=VALUE",
+    "approve": "approve {}",
+    "reject": "reject {} -m WHY",
+    "revise": "revise {} -m WHAT_TO_CHANGE",
+    "respond": "respond {} -m ANSWER",
+    "run_again": "resolve {} run_again",
+    "mark_done": "resolve {} mark_done -m RESULT",
+    "mark_failed": "resolve {} mark_failed -m WHY",
+}
+
+
+@dataclass
+class Verbatim:
+    """Text that breaks at the margin and keeps every space. Each line of it starts with `gutter`."""
+
+    text: str
+    gutter: str = "  "
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for row in reveal(self.text).expandtabs(4).split("\n"):
+            for index, piece in enumerate(chop_cells(row, options.max_width - 6) or [""]):
+                yield Text.assemble(("    ↪ " if index else self.gutter, "dim"), piece)
+
+
+def interaction_card(interaction: Interaction) -> Panel:
+    headline = _HEADLINES.get(interaction.kind, "{agent} needs a person for {tool}")
+    parts: list[RenderableType] = [
+        line(headline.format(agent=interaction.agent, tool=interaction.tool), "bold")
+    ]
+    if interaction.kind not in ("question", "review"):
+        for name, value in interaction.args.items():
+            parts += _argument(name, value)
+        parts += [line(f"  {name} is masked", "dim") for name in interaction.masked]
+    if interaction.prompt:
+        parts.append(_quoted(interaction.prompt))
+    parts += [Verbatim(f"{number}. {_literal(each)}") for number, each in enumerate(interaction.options, 1)]
+    if interaction.preview:
+        parts += [line("Preview", "dim"), Verbatim(interaction.preview.rstrip("\n"), "  │ ")]
+    kind = interaction.kind.replace("_", " ").capitalize()
+    return Panel(
+        Group(*parts, Text(), _particulars(interaction)),
+        title=line(f"{kind} {interaction.id}, revision {interaction.revision}"),
+        title_align="left",
+        border_style="yellow" if interaction.status == "pending" else "dim",
+    )
+
+
+def emit_card(interaction: Interaction) -> None:
+    """The card, and under it the commands that decide on the revision it shows."""
+    emit(interaction_card(interaction))
+    target = shlex.quote(interaction.id)
+    if interaction.revision > 1:
+        target += f" --revision {interaction.revision}"
+    for decision in interaction.allowed:
+        if decision in _COMMANDS:
+            emit(f"  tarry {_COMMANDS[decision].format(target)}")
+
+
+def votes(interaction: Interaction) -> str:
+    voters = f" ({', '.join(interaction.voters)})" if interaction.voters else ""
+    return f"{len(interaction.voters)} of {interaction.quorum}{voters}"
+
+
+def changes(edit: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}: {_literal(change.get('from'))} -> {_literal(change.get('to'))}"
+        for name, change in edit.items()
+    )
+
+
+def _argument(name: str, value: Any) -> list[RenderableType]:
+    label = name if name.isidentifier() else _literal(name)
+    if isinstance(value, str) and "\n" in value:
+        return [Verbatim(f"{label} ="), Verbatim(value, "    │ ")]
+    flat = _literal(value)
+    nested = isinstance(value, dict | list) and len(flat) > 60
+    return [Verbatim(f"{label} = {as_text(value, indent=2) if nested else flat}")]
+
+
+def _literal(value: Any) -> str:
+    """As JSON, so that "5" and 5 differ, and spaces at the ends show."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _quoted(text: str) -> RenderableType:
+    return Padding(plain(text), (0, 0, 0, 2))
+
+
+def _particulars(interaction: Interaction) -> RenderableType:
+    pending, expiry = interaction.status == "pending", interaction.expires_at
+    path = " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])
+    return facts(
+        [
+            ("Status", None if pending else state(interaction.status)),
+            ("Message", interaction.message),
+            ("Reason", interaction.reason),
+            ("Code", interaction.code),
+            ("Metadata", as_text(interaction.metadata) if interaction.metadata else None),
+            ("Approvers", " or ".join(interaction.approvers)),
+            ("Votes", votes(interaction) if pending and interaction.quorum > 1 else None),
+            *(("Decision", line(_decision(each))) for each in interaction.decisions),
+            ("Expires", f"in {until(expiry)}, at {when(expiry)}" if pending and expiry else None),
+            ("Run", f"{interaction.run_id}, started by {interaction.requested_by}"),
+            ("Delegated", path if interaction.ancestry else None),
+        ]
+    )
+
+
+def _decision(decision: Decision) -> str:
+    via = f" (via {decision.via})" if decision.via else ""
+    edit = f", {changes(decision.changes)}" if decision.changes else ""
+    message = f": {_literal(decision.message)}" if decision.message else ""
+    return f"{decision.subject}{via} chose {decision.type} on revision {decision.revision}{edit}{message}"

@@ -1,0 +1,37 @@
+"""Arguments and options that several commands take."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from tarry.durations import seconds
+
+
+def duration(text: str) -> float:
+    try:
+        return seconds(text)
+    except ValueError as error:
+        raise BadParameter(f"{error}.") from None
+
+
+def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items or ():
+        name, equals, value = item.partition("=")
+        if not (name and equals):
+            raise BadParameter(f"{item!r} is not NAME=VALUE.", param_hint=option)
+        if name in found:
+            raise BadParameter(f"{name!r} is given twice.", param_hint=option)
+        found[name] = value
+    return found
+
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's ID.")]
+AgentFilter = Annotated[str | None, Option("--agent", metavar="NAME", help="Only this agent's.")]
+Most = Annotated[int, Option("--limit", min=1, metavar="N", help="The most to list.")]
+Timeout = Annotated[
+    float | None,
+    Option(parser=duration, metavar="DURATION", help="Stop waiting after this long, such as 90s or 15m."),
+]

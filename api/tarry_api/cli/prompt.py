@@ -1,0 +1,101 @@
+"""Deciding at a terminal. Only a decision's name, typed after its card was shown, is a decision."""
+
+import json
+import sys
+import termios
+from typing import Any
+
+from tarry.client import Client
+from tarry.client.errors import Conflict, Unauthenticated, Unavailable
+from tarry.errors import TarryError
+from tarry.resources import Interaction
+from tarry.text import reveal
+from tarry_api.cli.cards import interaction_card
+from tarry_api.cli.edits import edited
+from tarry_api.cli.terminal import emit
+
+_MESSAGES = {
+    "reject": "Why (optional)",
+    "revise": "What should change",
+    "respond": "Your answer",
+    "mark_done": "Its result (optional)",
+    "mark_failed": "What went wrong (optional)",
+}
+
+
+def ask(client: Client, interaction: Interaction) -> Interaction | None:
+    """Show the card and take one decision. Gives the interaction afterwards, or None if it was left."""
+    _show(interaction)
+    while True:
+        try:
+            ballot = _read_ballot(interaction)
+            return ballot and client.decide(interaction.id, revision=interaction.revision, **ballot)
+        except EOFError:
+            emit("")
+            return None
+        except (Unauthenticated, Unavailable):
+            raise
+        except Conflict:
+            interaction = client.get_interaction(interaction.id)
+            emit("That was not taken: the request changed while you were reading it.")
+            _show(interaction)
+            if not interaction.allowed:
+                return interaction
+        except TarryError as error:
+            emit(reveal(str(error), one_line=True))
+
+
+def _show(interaction: Interaction) -> None:
+    # What was typed before the card appeared was not an answer to it.
+    if sys.stdin.isatty():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    emit(interaction_card(interaction))
+
+
+def _read_ballot(interaction: Interaction) -> dict[str, Any] | None:
+    if interaction.kind == "question":
+        answer = _read("Your answer (/reject declines, Enter leaves it for later)")
+        if answer == "/reject":
+            return {"type": "reject"}
+        options = {str(number): option for number, option in enumerate(interaction.options, 1)}
+        # Where the options are numbers themselves, "2" means the option 2, not the second one.
+        answer = answer if answer in interaction.options else options.get(answer, answer)
+        return {"type": "respond", "message": answer} if answer else None
+    choice = _read(f"Type {_either(interaction.allowed)} (Enter leaves it for later)").lower()
+    if not choice:
+        return None
+    if choice not in interaction.allowed:
+        raise TarryError("That is not a decision, so nothing was decided.")
+    if choice == "edit":
+        return {"type": "edit", "args": _read_edit(interaction)}
+    message = _read(_MESSAGES[choice]) if choice in _MESSAGES else ""
+    return {"type": choice, "message": message or None}
+
+
+def _read_edit(interaction: Interaction) -> dict[str, Any]:
+    settings: dict[str, str] = {}
+    args = interaction.args
+    while text := _read("NAME=VALUE (Enter when done)"):
+        name, equals, value = (part.strip() for part in text.partition("="))
+        try:
+            if not equals:
+                raise TarryError("Write the argument's name, then =, then its new value.")
+            args = edited(interaction, settings | {name: value})
+        except TarryError as error:
+            emit(reveal(str(error), one_line=True))
+        else:
+            settings[name] = value
+            emit(reveal(f"  {name} = {json.dumps(args[name], ensure_ascii=False)}", one_line=True))
+    if args == interaction.args:
+        raise TarryError("Nothing was changed, so nothing was decided.")
+    if _read("Approve the call with these changes? (yes/no)").lower() not in ("y", "yes"):
+        raise TarryError("Nothing was decided.")
+    return args
+
+
+def _either(words: list[str]) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _read(label: str) -> str:
+    return input(f"{reveal(label)}: ").strip()

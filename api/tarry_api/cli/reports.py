@@ -1,0 +1,157 @@
+"""Looking at runs and agents."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Annotated
+
+from rich.console import RenderableType
+from rich.text import Text
+from typer import Argument, Option
+
+from tarry.client import Client
+from tarry.client.errors import NotFound
+from tarry.durations import spell
+from tarry.errors import TarryError
+from tarry.machine.records import RunStatus
+from tarry.resources import Run, Step
+from tarry_api.cli.cards import emit_card
+from tarry_api.cli.options import AgentFilter, Json, Most
+from tarry_api.cli.standing import standing
+from tarry_api.cli.terminal import (
+    as_text,
+    brief,
+    count,
+    emit,
+    emit_json,
+    facts,
+    line,
+    note,
+    since,
+    state,
+    table,
+    until,
+    when,
+)
+
+RECENT_STEPS = 20
+
+
+def agents(as_json: Json = False) -> None:
+    """List the agents that workers have published."""
+    with Client() as client:
+        found = list(client.agents())
+    if as_json:
+        return emit_json(found)
+    rows = [
+        (
+            agent.name,
+            agent.version,
+            _lines(line(agent.description), line(", ".join(tool.name for tool in agent.tools), "dim")),
+        )
+        for agent in found
+    ]
+    none = "There are no agents yet. A worker publishes them when it starts: tarry worker DIR"
+    emit(table(["AGENT", "VERSION", "DESCRIPTION AND TOOLS"], rows, whole=0) if rows else none)
+
+
+def runs(
+    status: Annotated[RunStatus | None, Option(help="Only those with this status.")] = None,
+    agent: AgentFilter = None,
+    conversation: Annotated[str | None, Option(metavar="ID", help="Only this conversation's.")] = None,
+    limit: Most = 20,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    with Client() as client:
+        found = list(client.runs(status=status, agent=agent, conversation_id=conversation, limit=limit + 1))
+    rows = [
+        (run.id, state(run.status), since(run.created_at), run.agent, brief(run.title, 22))
+        for run in found[:limit]
+    ]
+    if as_json:
+        emit_json(found[:limit])
+    else:
+        emit(table(["RUN", "STATUS", "AGE", "AGENT", "INPUT"], rows) if rows else "No runs match.")
+    if len(found) > limit:
+        note(f"These are the newest {limit}. --limit lists more.")
+
+
+def show(
+    id: Annotated[str, Argument(metavar="ID", help="A run's or an interaction's ID.")],
+    every_step: Annotated[bool, Option("--all", help=f"Every step, not the last {RECENT_STEPS}.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a run, its steps and why it is not moving. Or show an interaction, whole."""
+    with Client() as client:
+        try:
+            run = client.get_run(id)
+        except NotFound:
+            return _show_interaction(client, id, as_json)
+        if as_json:
+            return emit_json({**run.model_dump(), "steps": list(client.steps(id))})
+        numbered = deque(enumerate(client.steps(id)), None if every_step else RECENT_STEPS)
+    emit(standing(run) + "\n")
+    emit(_run_facts(run))
+    if numbered:
+        emit(f"\n({count(numbered[0][0], 'earlier step')}: --all lists them)" if numbered[0][0] else "")
+        emit(_step_table(step for _, step in numbered))
+    if run.output is not None:
+        emit("\n" + as_text(run.output, indent=2))
+    for interaction in run.interactions:
+        emit("")
+        emit_card(interaction)
+
+
+def _show_interaction(client: Client, id: str, as_json: bool) -> None:
+    try:
+        interaction = client.get_interaction(id)
+    except NotFound:
+        raise TarryError(f"There is no run or interaction {brief(id, 60)!r}.") from None
+    if as_json:
+        return emit_json(interaction)
+    emit_card(interaction)
+
+
+def _run_facts(run: Run) -> RenderableType:
+    usage = run.usage
+    used = [count(usage.model_steps, "model step"), count(usage.tool_calls, "tool call")]
+    used += [count(usage.input_tokens + usage.output_tokens, "token")]
+    used += [f"${usage.cost_usd:.4f}"] if usage.cost_usd else []
+    end = run.ended_at
+    return facts(
+        [
+            ("Agent", f"{run.agent}, version {run.agent_version}"),
+            ("Input", run.title),
+            ("Conversation", run.conversation_id),
+            ("Parent", run.parent_run_id),
+            ("Started", f"{when(run.created_at)} by {run.requested_by}"),
+            ("Ended", end and f"{when(end)}, after {spell((end - run.created_at).total_seconds())}"),
+            ("Used", ", ".join(used)),
+            ("Metadata", as_text(run.metadata) if run.metadata else None),
+        ]
+    )
+
+
+def _step_table(steps: Iterable[Step]) -> RenderableType:
+    return table(["STEP", "STATE", "WHAT"], [(step.id, state(step.state), _step(step)) for step in steps])
+
+
+def _step(step: Step) -> Text:
+    details = []
+    if step.state == "running" and step.claimed_at:
+        details.append(f"attempt {step.attempt} on {step.worker}, for {since(step.claimed_at)}")
+    elif step.attempt > 1:
+        details.append(count(step.attempt, "attempt"))
+    if step.state == "waiting" and step.wait:
+        details.append(f"on a {step.wait}" + (f", for {until(step.due_at)} at most" if step.due_at else ""))
+    if step.child_run_id:
+        details.append(step.child_run_id)
+    if step.error:
+        details.append(brief(step.error, 140))
+    elif step.tool and step.result is not None:
+        details.append(brief(step.result, 36))
+    return _lines(line(step.tool or "model"), *(line(detail, "dim") for detail in details))
+
+
+def _lines(*lines: Text) -> Text:
+    return Text("\n").join(each for each in lines if each)

@@ -1,0 +1,171 @@
+"""Starting runs and acting on them."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from tarry.client import Client
+from tarry.client.errors import WaitTimeout
+from tarry.errors import TarryError
+from tarry.resources import MAX_INPUT, Run
+from tarry.tools import IMAGE_TYPES, MAX_IMAGE_BYTES, Image
+from tarry_api.cli.cards import emit_card
+from tarry_api.cli.options import Json, RunId, Timeout, pairs
+from tarry_api.cli.standing import require_completed, standing
+from tarry_api.cli.terminal import as_text, emit, emit_json, note
+
+# Seconds of waiting, after which a person is told what the run is doing.
+PATIENCE = 5
+_MEDIA_TYPES = {f".{kind.removeprefix('image/')}": kind for kind in IMAGE_TYPES} | {".jpg": "image/jpeg"}
+
+Input = Annotated[str, Argument(metavar="INPUT", help="The text, or - to read it from standard input.")]
+Images = Annotated[
+    list[Path] | None,
+    Option("--image", metavar="FILE", exists=True, dir_okay=False, help="An image. Repeat for more."),
+]
+Detach = Annotated[bool, Option("--detach", "-d", help="Print the run's ID and do not wait.")]
+
+
+def run(
+    agent: Annotated[str, Argument(metavar="AGENT", help="An agent's name, from `tarry agents`.")],
+    input: Input,
+    conversation: Annotated[str | None, Option(metavar="ID", help="Start or go on with this one.")] = None,
+    enqueue: Annotated[bool, Option("--enqueue", help="If the conversation is busy, go next.")] = False,
+    images: Images = None,
+    limit: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Lower a limit, such as cost_usd=0.50.")
+    ] = None,
+    metadata: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="For tools and rules.")] = None,
+    idempotency_key: Annotated[
+        str | None, Option(metavar="KEY", help="The same command with this key starts no second run.")
+    ] = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Start a run, and wait until it ends or needs a person. Prints the answer, or what is asked."""
+    with Client() as client:
+        started = client.start(
+            agent,
+            _text(input),
+            images=[_image(path) for path in images or ()],
+            conversation_id=conversation,
+            limits=pairs(limit, "--limit") or None,
+            metadata=pairs(metadata, "--metadata"),
+            on_busy="enqueue" if enqueue else "reject",
+            idempotency_key=idempotency_key,
+        )
+        _see_through(client, started, detach, timeout, as_json)
+
+
+def retry(run_id: RunId, detach: Detach = False, timeout: Timeout = None, as_json: Json = False) -> None:
+    """Start a new run that goes on from a failed or cancelled one, and wait as `tarry run` does."""
+    with Client() as client:
+        _see_through(client, client.retry(run_id), detach, timeout, as_json)
+
+
+def steer(run_id: RunId, input: Input, images: Images = None, as_json: Json = False) -> None:
+    """Add input to a live run. It decides nothing: the model reads it at its next step."""
+    with Client() as client:
+        steered = client.steer(run_id, _text(input), images=[_image(path) for path in images or ()])
+    if as_json:
+        return emit_json(steered)
+    emit(f"The model will read that at its next step. {standing(steered)}")
+
+
+def cancel(
+    run_id: RunId,
+    reason: Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="Your reason.")] = None,
+    wait: Annotated[bool, Option("--wait", help="Return only once the run has ended.")] = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Ask for a run to end. A tool that is running is let finish, and its result is kept."""
+    with Client() as client:
+        after = client.cancel(run_id, reason, wait=wait or timeout is not None, timeout=timeout)
+    if as_json:
+        return emit_json(after)
+    emit(standing(after))
+
+
+def fork(
+    run_id: RunId,
+    conversation: Annotated[str | None, Option(metavar="ID", help="The new conversation's ID.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a new conversation with the history up to an ended run, and print its ID."""
+    with Client() as client:
+        made = client.fork(run_id, conversation_id=conversation)
+    if as_json:
+        return emit_json(made)
+    emit(made.conversation_id)
+
+
+def recover(
+    step_id: Annotated[str, Argument(metavar="STEP", help="A running step's ID, from `tarry show`.")],
+    attempt: Annotated[int, Option(min=1, metavar="N", help="The attempt that hangs.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Take a hung attempt's claim away now. An unsafe tool that had started goes before a person."""
+    with Client() as client:
+        step = client.recover(step_id, attempt)
+        if as_json:
+            return emit_json(step)
+        emit(f"Attempt {attempt} of {step.id} has lost its claim. {standing(client.get_run(step.run_id))}")
+
+
+def _see_through(client: Client, run: Run, detach: bool, timeout: float | None, as_json: bool) -> None:
+    if detach:
+        return emit_json(run) if as_json else emit(run.id)
+    # The ID is told at once, so that an interrupted wait does not lose it.
+    if sys.stderr.isatty():
+        note(f"Started {run.id}. Ctrl-C stops the waiting, not the run.")
+    try:
+        run = _wait(client, run.id, timeout)
+    except WaitTimeout as error:
+        if as_json:
+            emit_json(error.run or run)
+        raise
+    if as_json:
+        emit_json(run)
+    elif run.status == "completed":
+        emit(as_text(run.output, indent=2))
+    else:
+        for interaction in run.interactions:
+            emit_card(interaction)
+    if run.ended:
+        require_completed(run)
+
+
+def _wait(client: Client, run_id: str, timeout: float | None) -> Run:
+    told = None
+    while timeout is None and sys.stderr.isatty():
+        try:
+            return client.wait(run_id, timeout=PATIENCE)
+        except WaitTimeout as error:
+            if error.run and told != (told := standing(error.run)):
+                note(told)
+    return client.wait(run_id, timeout=timeout)
+
+
+def _text(input: str) -> str:
+    if input != "-":
+        return input
+    data = sys.stdin.buffer.read(4 * MAX_INPUT + 1)
+    if len(data) > 4 * MAX_INPUT:
+        raise TarryError(f"Standard input is too long: the limit is {MAX_INPUT:,} characters.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise TarryError(f"Standard input is not UTF-8 text (at byte {error.start}).") from None
+
+
+def _image(path: Path) -> Image:
+    try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise ValueError(f"an image may have at most {MAX_IMAGE_BYTES:,} bytes")
+        return Image(path.read_bytes(), _MEDIA_TYPES.get(path.suffix.lower(), ""))
+    except (ValueError, OSError) as error:
+        raise BadParameter(f"{path}: {error}.", param_hint="--image") from None

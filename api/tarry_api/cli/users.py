@@ -1,0 +1,132 @@
+"""Users and tokens. These commands go straight to the database: the first token has to come from there."""
+
+from contextlib import closing
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option, Typer
+
+from tarry.machine.records import Actor
+from tarry.resources import User
+from tarry.settings import read_settings
+from tarry.store import schema, users
+from tarry.store.database import Database
+from tarry.text import clean_text
+from tarry_api.cli.options import Json, duration
+from tarry_api.cli.terminal import emit, emit_json, state, table
+
+token = Typer(help="Create, list and revoke bearer tokens.")
+user = Typer(help="Set and list users, with their groups and roles.")
+
+Subject = Annotated[str, Argument(metavar="SUBJECT", help="The user's name, such as an email address.")]
+Groups = Annotated[
+    list[str] | None, Option("--group", metavar="G", help="Replaces the user's groups. Repeat for more.")
+]
+Roles = Annotated[
+    list[str] | None,
+    Option("--role", metavar="R", help=f"Replaces the user's roles. Any of: {', '.join(users.ROLES)}."),
+]
+Tenant = Annotated[str, Option(metavar="T", help="The user's tenant.")]
+TenantFilter = Annotated[str | None, Option(metavar="T", help="Only this tenant's.")]
+
+
+@token.command("create")
+def create_token(
+    subject: Subject,
+    groups: Groups = None,
+    roles: Roles = None,
+    tenant: Tenant = "default",
+    expires_after: Annotated[
+        float | None, Option(parser=duration, metavar="DURATION", help="Such as 12h or 90d. Default: never.")
+    ] = None,
+) -> None:
+    """Print a new token, which cannot be shown again.
+
+    A new user gets the roles run and decide, unless others are given.
+    """
+    with _database() as db:
+        emit(
+            users.create_token(
+                db, subject, tenant=tenant, groups=groups, roles=roles, expires_after=expires_after
+            )
+        )
+
+
+@token.command("list")
+def list_tokens(tenant: TenantFilter = None, as_json: Json = False) -> None:
+    """List tokens, without their secrets."""
+    with _database() as db:
+        tokens = users.list_tokens(db, tenant and clean_text(tenant))
+    if as_json:
+        return emit_json(tokens)
+    rows = [
+        (
+            each.id,
+            each.subject,
+            each.tenant,
+            state(each.status),
+            f"{each.expires_at.astimezone():%Y-%m-%d %H:%M}" if each.expires_at else "never",
+        )
+        for each in tokens
+    ]
+    emit(table(["TOKEN", "SUBJECT", "TENANT", "STATUS", "EXPIRES"], rows) if rows else "There are no tokens.")
+
+
+@token.command("revoke")
+def revoke_token(
+    token_id: Annotated[str, Argument(metavar="TOKEN", help="A token's ID, or the token itself.")],
+) -> None:
+    """Make a token useless from its next request."""
+    with _database() as db:
+        revoked = users.revoke_token(db, clean_text(token_id))
+    emit(f"Revoked {revoked.id}, a token of {revoked.subject}.")
+
+
+@user.command("set")
+def set_user(
+    subject: Subject,
+    groups: Groups = None,
+    roles: Roles = None,
+    tenant: Tenant = "default",
+    no_groups: Annotated[bool, Option("--no-groups", help="Take all groups away.")] = False,
+    no_roles: Annotated[bool, Option("--no-roles", help="Take all roles away, and so all access.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make or change a user. What is not given stays as it is."""
+    if (groups and no_groups) or (roles and no_roles):
+        raise BadParameter("--no-groups cannot go with --group, nor --no-roles with --role.")
+    with _database() as db:
+        actor = users.set_user(
+            db, subject, tenant=tenant, groups=[] if no_groups else groups, roles=[] if no_roles else roles
+        )
+    if as_json:
+        return emit_json(_public(actor))
+    _emit_users([actor])
+
+
+@user.command("list")
+def list_users(tenant: TenantFilter = None, as_json: Json = False) -> None:
+    """List users."""
+    with _database() as db:
+        actors = users.list_users(db, tenant and clean_text(tenant))
+    if as_json:
+        return emit_json([_public(actor) for actor in actors])
+    _emit_users(actors)
+
+
+def _public(actor: Actor) -> User:
+    return User.model_validate(actor, from_attributes=True)
+
+
+def _emit_users(actors: list[Actor]) -> None:
+    rows = [(each.subject, each.tenant, ", ".join(each.groups), ", ".join(each.roles)) for each in actors]
+    emit(table(["SUBJECT", "TENANT", "GROUPS", "ROLES"], rows, whole=0) if rows else "There are no users.")
+
+
+def _database() -> closing[Database]:
+    db = Database.connect(read_settings(), size=1)
+    try:
+        schema.require_current(db)
+    except BaseException:
+        db.close()
+        raise
+    return closing(db)
