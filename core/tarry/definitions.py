@@ -18,7 +18,11 @@ EventType = Literal[
     "run.steered",
     "run.cancel_requested",
     "run.ended",
+    "step.proposed",
+    "step.denied",
     "step.claimed",
+    "step.started",
+    "step.put_back",
     "step.progress",
     "step.retry_scheduled",
     "step.claim_lost",
@@ -132,6 +136,7 @@ class ToolEntry(ToolKeys):
     agent: Name | None = None
     mcp: McpServer | None = None
     prefix: Name | None = None
+    only: Words | None = None
     tools: dict[str, ToolKeys] = Field(default_factory=dict)
     approvers: Many[str] = ()
     expires_after: Duration | None = None

@@ -5,7 +5,8 @@ Scalars follow YAML 1.2, so `no`, `010` and `1:30` stay text where YAML 1.1 woul
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,13 +52,21 @@ class Document:
     def error(self, at: Location, message: str) -> DefinitionError:
         return DefinitionError(f"{self.where(at)}: {message}")
 
+    @contextmanager
+    def blame(self, at: Location) -> Iterator[None]:
+        """Add the file and line to an error from code that knows neither."""
+        try:
+            yield
+        except DefinitionError as error:
+            raise self.error(at, str(error)) from error
+
     def read(self, source: bytes | str) -> Any:
         if len(source) > MAX_BYTES:
             raise self.error((), f"the file is over the limit of {MAX_BYTES:,} bytes")
         try:
             node = yaml.compose(source, _Loader)
         except yaml.MarkedYAMLError as error:
-            raise DefinitionError(f"{self.name}:{_syntax(error)}") from None
+            raise DefinitionError(f"{self.name}:{syntax_fault(error)}") from None
         except yaml.reader.ReaderError as error:
             cause = f"position {error.position} is not text ({error.reason}). Save the file as UTF-8"
             raise self.error((), cause) from None
@@ -123,7 +132,7 @@ def suggest(word: object, known: Iterable[str], plural: str = "choices") -> str:
     return f"The {plural} are: {', '.join(names.values())}." if names else f"There are no {plural}."
 
 
-def _syntax(error: yaml.MarkedYAMLError) -> str:
+def syntax_fault(error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = error.problem or ""
     if "'\\t'" in problem:

@@ -13,6 +13,7 @@ from tarry.errors import DefinitionError
 from tarry.tools import Tool
 from tarry.versions import Version
 from tarry_worker.loading.approvals import check_conditions
+from tarry_worker.loading.sources import Sources
 from tarry_worker.loading.toolbox import Toolbox
 from tarry_worker.loading.versioning import make_version
 
@@ -31,13 +32,21 @@ class Project:
         self.unavailable: dict[str, str] = {}
         self.documents: dict[str, Document] = {}
         self._written: dict[str, Agent] = {}
+        self._sources = Sources(directory, self._written)
 
     def reload_unavailable(self) -> list[Deployed]:
         """Try the unavailable agents again, and give those that have appeared."""
-        return []
+        waiting = list(self.unavailable)
+        for name in waiting:
+            try:
+                self._deploy(name)
+            except DefinitionError as error:
+                # The server is up, but lacks what the file names. That must not stop a serving worker.
+                self.unavailable = self.unavailable | {name: str(error)}
+        return [self.agents[name] for name in waiting if name in self.agents]
 
     def close(self) -> None:
-        pass
+        self._sources.close()
 
     def _read(self) -> None:
         folder = self.directory / "agents"
@@ -82,9 +91,12 @@ class Project:
 
     def _deploy(self, name: str) -> None:
         agent, document = self._written[name], self.documents[name]
-        toolbox = Toolbox(agent, document, self.directory, self._written)
+        toolbox = Toolbox(agent, document, self._sources)
         toolbox.fill()
         version = make_version(agent, toolbox.specs, document)
+        if toolbox.unavailable:
+            self.unavailable = self.unavailable | {name: toolbox.unavailable}
+            return
         # An agent's own rules also bind the runs below it.
         below = self._descendants(name)
         if all(child in self.agents for child in below):
@@ -93,7 +105,9 @@ class Project:
                 *(tool for child in below for tool in self.agents[child].version.tools),
             ]
             check_conditions(agent.approval, covered, document, ("approval",))
+        # Replaced, not changed: other threads are reading them.
         self.agents = self.agents | {name: Deployed(version, toolbox.tools)}
+        self.unavailable = {other: cause for other, cause in self.unavailable.items() if other != name}
 
 
 def load_project(directory: Path) -> Project:
@@ -104,7 +118,9 @@ def load_project(directory: Path) -> Project:
     importlib.invalidate_caches()
     try:
         project._read()
-        for name in project._children_first():
+        order = project._children_first()
+        project._sources.start_servers()
+        for name in order:
             project._deploy(name)
     except BaseException:
         project.close()

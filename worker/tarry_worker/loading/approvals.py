@@ -24,7 +24,8 @@ def check_rules(rules: Sequence[Rule], document: Document, at: Location) -> None
             if key in given and not getattr(rule, key):
                 raise document.error((*here, key), f"`{key}` is empty. Give it a value, or remove it")
         if rule.policy:
-            find_function(rule.policy, ("call", "ctx"), document, (*here, "policy"))
+            with document.blame((*here, "policy")):
+                find_function(rule.policy, ("call", "ctx"))
             if idle := [key for key in given if key not in ("when", "policy")]:
                 cause = (
                     f"`{idle[0]}` has no effect beside `policy`. Set it on the Rule that the policy returns"

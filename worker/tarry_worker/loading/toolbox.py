@@ -1,96 +1,89 @@
-"""Gathers one agent's tools from the entries under `tools:`."""
+"""Gathers one agent's tools from the entries under `tools:`, and applies their keys."""
 
 import copy
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 from tarry.definitions import TOOL_NAME, Agent, ToolEntry, ToolKeys
 from tarry.documents import Document, Location, suggest
-from tarry.errors import DefinitionError
-from tarry.functions import FunctionTool
 from tarry.rules import Rule
 from tarry.tools import Tool
-from tarry.versions import DEFAULT_QUEUE, ToolSpec
-from tarry_worker.builtin import waiting
+from tarry.versions import ToolSpec
 from tarry_worker.builtin.results import READ_RESULT
+from tarry_worker.builtin.skills import skills_tool
 from tarry_worker.loading.approvals import check_conditions, check_rules, check_show
-from tarry_worker.loading.code import find
+from tarry_worker.loading.sources import Sources, Unavailable
 
 _ANSWER_KEYS = {"approvers", "expires_after", "on_expiry", "on_reject"}
 _OWN_KEYS = {
     "ask_user": _ANSWER_KEYS,
     "request_review": _ANSWER_KEYS,
     "run_command": {"env", "wrapper"},
-    "mcp": {"prefix", "tools"},
+    "mcp": {"prefix", "tools", "only"},
+    "memory": {"tools"},
 }
-_PLAIN = {
-    "ask_user": [waiting.ask_user],
-    "request_review": [waiting.request_review],
-    "sleep": [waiting.sleep],
-}
+# On an entry of several tools, these go under `tools:`. A tool that a server adds later must start gated.
+_OF_ONE_TOOL = {"name", "description", "effect", "parallel", "show"}
+_OVERRIDES = {"name", "description", "effect", "timeout", "max_attempts", "parallel"}
 
 
 @dataclass
 class Toolbox:
     agent: Agent
     document: Document
-    directory: Path
-    # The project's agents, which this one may delegate to.
-    agents: Mapping[str, Agent]
+    sources: Sources
     tools: dict[str, Tool] = field(default_factory=dict)
     specs: list[ToolSpec] = field(default_factory=list)
+    # Why some tools are missing. The others are still checked.
+    unavailable: str | None = None
 
     def fill(self) -> None:
         for index, entry in enumerate(self.agent.tools):
             at = ("tools", index)
             self._check_keys(entry, at)
-            answer = Rule(**entry.model_dump(include=_ANSWER_KEYS, exclude_unset=True))
-            for tool in self._make(entry, at):
-                self._add(tool, [(entry, at)], answer)
-        self._add(READ_RESULT, [(ToolKeys(), ("tools",))])
+            try:
+                with self.document.blame((*at, "use")):
+                    found = self.sources.tools(self.agent, entry)
+                self._add_entry(entry, found, at)
+            except Unavailable as cause:
+                self.unavailable = f"{self.document.where(at)}: {cause}"
+        if self.agent.skills:
+            with self.document.blame(("skills",)):
+                skills = skills_tool(self.sources.folder(self.agent.skills), self.sources.directory)
+            self._add(skills, {}, ("skills",))
+        self._add(READ_RESULT, {}, ("tools",))
 
-    def _make(self, entry: ToolEntry, at: Location) -> list[Tool]:
-        if entry.agent:
-            return [waiting.delegation(entry.agent, self.agents[entry.agent].description)]
-        if isinstance(entry.use, str) and ":" not in entry.use:
-            return self._built_in(entry, entry.use, at)
-        found = find(entry.use, self.document, (*at, "use")) if isinstance(entry.use, str) else entry.use
-        try:
-            return [found if isinstance(found, Tool) else FunctionTool(found)]
-        except DefinitionError as error:
-            raise self.document.error(at, str(error)) from None
+    def _add_entry(self, entry: ToolEntry, found: dict[str, Tool], at: Location) -> None:
+        named = [(("tools", name), name) for name in entry.tools]
+        for place, name in [*named, *((("only",), name) for name in entry.only or ())]:
+            if name not in found:
+                raise self.document.error(
+                    (*at, *place), f"there is no tool {name!r}. {suggest(name, found, 'tools')}"
+                )
+        shared = _given(entry)
+        covered = []
+        for name, tool in found.items():
+            if entry.only and name not in entry.only:
+                continue
+            own, here = _given(entry.tools.get(name, ToolKeys())), (*at, "tools", name)
+            spec = self._add(tool, shared | own, here)
+            check_show(spec, self.document, (*here, "show"))
+            if "approval" in own:
+                check_conditions(spec.approval, [spec], self.document, (*here, "approval"))
+            else:
+                covered.append(spec)
+        check_conditions(entry.approval, covered, self.document, (*at, "approval"))
 
-    def _built_in(self, entry: ToolEntry, name: str, at: Location) -> list[Tool]:
-        if name in _PLAIN:
-            return list(_PLAIN[name])
-        hint = suggest(name, _PLAIN, "built-in tools")
-        raise self.document.error(at, f"unknown built-in tool {name!r}. {hint} Write your own as module:name")
-
-    def _check_keys(self, entry: ToolEntry, at: Location) -> None:
-        own = _OWN_KEYS.get("mcp" if entry.mcp else str(entry.use), set())
-        for key in sorted(entry.model_fields_set - {*ToolKeys.model_fields, "use", "agent", "mcp", *own}):
-            owners = " and ".join(name for name, keys in _OWN_KEYS.items() if key in keys)
-            hint = ". To gate this tool, put it under `approval:`" if key in _ANSWER_KEYS else ""
-            raise self.document.error((*at, key), f"`{key}` is a key of {owners} only{hint}")
-        if "approvers" in entry.model_fields_set and not entry.approvers:
-            raise self.document.error((*at, "approvers"), "`approvers` is empty. Name a group, or remove it")
-
-    def _add(self, tool: Tool, layers: list[tuple[ToolKeys, Location]], answer: Rule | None = None) -> None:
-        """A later layer's keys replace an earlier one's."""
-        keys = {
-            key: value
-            for layer, _ in layers
-            for key, value in layer
-            if key in layer.model_fields_set and value is not None
-        }
-        places = {key: (*at, key) for layer, at in layers for key in layer.model_fields_set}
+    def _add(self, tool: Tool, keys: dict[str, Any], at: Location) -> ToolSpec:
         tool = copy.copy(tool)
-        for key in keys.keys() & {"name", "description", "effect", "timeout", "max_attempts", "parallel"}:
+        for key in keys.keys() & _OVERRIDES:
             setattr(tool, key, keys[key])
         tool.metadata = tool.metadata | keys.get("metadata", {})
-        self._check_name(tool.name, layers[-1][1])
+        if "show" in keys and set(tool.schema.get("properties", ())) - set(keys["show"]):
+            # A diff would give the masked arguments away.
+            tool.preview = None
+        self._check_name(tool.name, at)
         spec = ToolSpec(
             name=tool.name,
             description=tool.description,
@@ -102,17 +95,31 @@ class Toolbox:
             metadata=tool.metadata,
             trusted=tool.trusted,
             reconciles=tool.reconciler is not None,
-            queue=keys.get("queue", DEFAULT_QUEUE),
-            show=keys.get("show"),
-            approval=keys.get("approval", ()),
-            answer=answer or Rule(),
+            answer=Rule(**{key: keys[key] for key in keys.keys() & _ANSWER_KEYS}),
+            **{key: keys[key] for key in keys.keys() & {"queue", "show", "approval"}},
         )
-        check_show(spec, self.document, places.get("show", ()))
-        if "approval" in keys:
-            check_rules(spec.approval, self.document, places["approval"])
-            check_conditions(spec.approval, [spec], self.document, places["approval"])
         self.tools[tool.name] = tool
         self.specs.append(spec)
+        return spec
+
+    def _check_keys(self, entry: ToolEntry, at: Location) -> None:
+        given = entry.model_fields_set
+        own = _OWN_KEYS.get("mcp" if entry.mcp else str(entry.use), set())
+        if foreign := sorted(given - {*ToolKeys.model_fields, "use", "agent", "mcp", *own}):
+            owners = " and ".join(name for name, keys in _OWN_KEYS.items() if foreign[0] in keys)
+            hint = ". To gate this tool, put it under `approval:`" if foreign[0] in _ANSWER_KEYS else ""
+            raise self.document.error((*at, foreign[0]), f"`{foreign[0]}` is a key of {owners} only{hint}")
+        if "tools" in own and (single := sorted(given & _OF_ONE_TOOL)):
+            cause = f"`{single[0]}` belongs to one tool. Write tools: {{NAME: {{{single[0]}: ...}}}}"
+            raise self.document.error((*at, single[0]), cause)
+        if "approvers" in given and not entry.approvers:
+            raise self.document.error((*at, "approvers"), "`approvers` is empty. Name a group, or remove it")
+        for place, keys in {
+            at: entry,
+            **{(*at, "tools", name): k for name, k in entry.tools.items()},
+        }.items():
+            if "approval" in keys.model_fields_set:
+                check_rules(keys.approval, self.document, (*place, "approval"))
 
     def _check_name(self, name: str, at: Location) -> None:
         if name in self.tools:
@@ -120,3 +127,7 @@ class Toolbox:
         if not re.fullmatch(TOOL_NAME, name):
             cause = f"providers refuse the name {name!r}. Set `name:` to at most 64 letters, digits, _ and -"
             raise self.document.error(at, cause)
+
+
+def _given(keys: ToolKeys) -> dict[str, Any]:
+    return {key: value for key, value in keys if key in keys.model_fields_set and value is not None}

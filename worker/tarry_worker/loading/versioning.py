@@ -1,6 +1,8 @@
 """Makes the version of an agent whose tools are known."""
 
+import inspect
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
@@ -10,10 +12,19 @@ from tarry.documents import Document
 from tarry.errors import DefinitionError
 from tarry.versions import FORMAT, Limits, Subscriber, ToolSpec, Version
 from tarry_worker.loading.approvals import check_rules
-from tarry_worker.loading.code import find
+from tarry_worker.loading.code import find, find_function
 from tarry_worker.models import check_model
 
 DEFAULT_LIMITS = {"model_steps": 100, "tool_calls": 500}
+_TAKES = {
+    ("context",): ("ctx",),
+    ("hooks", "before_tool"): ("call", "ctx"),
+    ("hooks", "after_tool"): ("call", "ctx", "result"),
+    ("hooks", "run_started"): ("run",),
+    ("hooks", "run_ended"): ("run",),
+    ("middleware",): ("call", "ctx", "proceed"),
+    ("observers",): ("event",),
+}
 
 
 def make_version(agent: Agent, tools: Sequence[ToolSpec], document: Document) -> Version:
@@ -44,10 +55,8 @@ def make_version(agent: Agent, tools: Sequence[ToolSpec], document: Document) ->
 
 
 def _priced(agent: Agent, document: Document) -> bool:
-    try:
+    with document.blame(("model",)):
         priced = check_model(agent.model)
-    except DefinitionError as error:
-        raise document.error(("model",), str(error)) from None
     if agent.limits.cost_usd and not priced:
         cause = "this model has no known price, so a cost limit cannot be kept. Limit `tokens` instead"
         raise document.error(("limits", "cost_usd"), cause)
@@ -55,16 +64,17 @@ def _priced(agent: Agent, document: Document) -> bool:
 
 
 def _check_code(agent: Agent, document: Document) -> None:
-    lists = {("hooks", name): paths for name, paths in agent.hooks}
-    lists |= {(key,): getattr(agent, key) for key in ("context", "middleware", "observers")}
-    for at, paths in lists.items():
-        for index, path in enumerate(paths):
-            if not callable(find(path, document, (*at, index))):
-                raise document.error((*at, index), f"{path} must be a function")
+    for at, takes in _TAKES.items():
+        for index, path in enumerate(attrgetter(".".join(at))(agent)):
+            with document.blame((*at, index)):
+                function = find_function(path, takes)
+                if at == ("middleware",) and inspect.iscoroutinefunction(function):
+                    raise DefinitionError(f"{path} is async. Middleware must be a plain function")
 
 
 def _output_schema(path: str, document: Document) -> dict[str, Any]:
-    model = find(path, document, ("output",))
+    with document.blame(("output",)):
+        model = find(path)
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise document.error(("output",), f"{path} must be a pydantic model")
     try:

@@ -1,0 +1,44 @@
+"""The notes that an agent keeps between conversations, for one tenant."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tarry.store.database import Database
+
+# Served by memories_by_agent. Any word of the query will do, and more words rank higher.
+# The substring test finds text with no spaces between its words, such as Chinese.
+_RECALL = """
+SELECT id, text, created_at
+FROM tarry.memories,
+     CAST(replace(plainto_tsquery('english', %(query)s)::text, ' & ', ' | ') AS tsquery) AS wanted
+WHERE tenant = %(tenant)s AND agent = %(agent)s AND text IS NOT NULL
+  AND (words @@ wanted OR strpos(lower(text), lower(%(query)s)) > 0)
+ORDER BY ts_rank(words, wanted) DESC, created_at DESC
+LIMIT %(limit)s"""
+
+
+@dataclass(frozen=True)
+class Memories:
+    db: Database
+    tenant: str
+    agent: str
+
+    def remember(self, step_id: str, text: str) -> None:
+        self.db.write(
+            "INSERT INTO tarry.memories (id, tenant, agent, text, created_at)"
+            " VALUES (%s, %s, %s, %s, tarry.now()) ON CONFLICT (id) DO NOTHING",
+            [step_id, self.tenant, self.agent, text],
+        )
+
+    def recall(self, query: str, limit: int) -> list[dict[str, Any]]:
+        scope = {"tenant": self.tenant, "agent": self.agent}
+        return self.db.rows(_RECALL, {**scope, "query": query, "limit": limit})
+
+    def forget(self, step_id: str, memory_id: str) -> bool:
+        """False if there is no such memory. The same step gets the same answer again."""
+        rows = self.db.write(
+            "UPDATE tarry.memories SET text = NULL, forgotten_by = %s"
+            " WHERE id = %s AND tenant = %s AND agent = %s AND coalesce(forgotten_by = %s, true) RETURNING 1",
+            [step_id, memory_id, self.tenant, self.agent, step_id],
+        )
+        return bool(rows)

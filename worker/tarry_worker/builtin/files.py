@@ -1,0 +1,160 @@
+"""The tools that read and write a workspace."""
+
+import difflib
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+from mimetypes import guess_type
+from typing import Annotated
+
+from pydantic import Field
+
+from tarry.functions import FunctionTool
+from tarry.text import shorten
+from tarry.tools import IMAGE_TYPES, MAX_IMAGE_BYTES, Args, Image, Tool, ToolContext, ToolError
+from tarry_worker.builtin.folders import Folder, RelativePath
+
+FILE_TOOLS = ("read_file", "list_files", "search_files", "write_file", "edit_file")
+MAX_LISTED = 1000
+MAX_MATCHES = 200
+MAX_PREVIEW = 100_000
+# difflib takes quadratic time on files with many equal lines.
+MAX_COMPARED_LINES = 5000
+Positive = Annotated[int, Field(ge=1)]
+Text = Annotated[str, Field(min_length=1)]
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
+
+
+class Files:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def tool(self, name: str) -> Tool:
+        effect = {"write_file": "idempotent", "edit_file": "unsafe"}.get(name, "read")
+        made: Tool = FunctionTool(getattr(self, name), effect=effect)
+        made.preview = None if effect == "read" else self._preview
+        return made
+
+    def read_file(
+        self, path: RelativePath, start_line: Positive = 1, max_lines: Positive = 2000
+    ) -> str | Image:
+        """Read a text file or an image in the workspace."""
+        if (media_type := guess_type(path)[0]) in IMAGE_TYPES:
+            data = self._folder.read_bytes(path, MAX_IMAGE_BYTES)
+            # A provider would refuse a false image in this request and in every later one.
+            if not data.startswith(_SIGNATURES[IMAGE_TYPES.index(media_type)]):
+                raise ToolError(f"{path} is not the kind of image that its name says.")
+            return Image(data, media_type)
+        lines, end = _lines(self._folder.read(path)), start_line - 1 + max_lines
+        if start_line > max(len(lines), 1):
+            raise ToolError(f"{path} has only {len(lines):,} lines.")
+        more = (
+            f"\n[{len(lines):,} lines in all. Go on with start_line={end + 1}.]" if end < len(lines) else ""
+        )
+        return "".join(lines[start_line - 1 : end]) + more
+
+    def list_files(self, ctx: ToolContext, path: RelativePath = ".", pattern: str = "*") -> str:
+        """List the files under a folder of the workspace, at any depth.
+
+        Args:
+            pattern: A glob for the file's name or path, such as *.py.
+        """
+        return _first(self._matching(ctx, path, pattern), MAX_LISTED, "files")
+
+    def search_files(
+        self, ctx: ToolContext, query: Text, path: RelativePath = ".", pattern: str = "*"
+    ) -> str:
+        """Find the lines that hold some text, as path:line: text. Binary and huge files are skipped.
+
+        Args:
+            query: Plain text, in any case. It is not a regular expression.
+            pattern: A glob for the file's name or path, such as *.py.
+        """
+        return _first(
+            self._search(query.casefold(), self._matching(ctx, path, pattern)), MAX_MATCHES, "matches"
+        )
+
+    def write_file(self, path: RelativePath, content: str) -> str:
+        """Create a text file in the workspace, or replace it whole."""
+        self._folder.write(path, content)
+        return f"Wrote {path}."
+
+    def edit_file(self, path: RelativePath, old_text: Text, new_text: str, replace_all: bool = False) -> str:
+        """Replace some text in a file of the workspace.
+
+        Args:
+            old_text: The exact text. It must occur once, unless replace_all is set.
+        """
+        self._folder.write(path, self._edited(path, old_text, new_text, replace_all))
+        return f"Edited {path}."
+
+    def _edited(self, path: str, old_text: str, new_text: str, replace_all: bool) -> str:
+        text = self._folder.read(path)
+        if text.count("\r\n") == text.count("\n") > 0 and "\r" not in old_text + new_text:
+            old_text, new_text = old_text.replace("\n", "\r\n"), new_text.replace("\n", "\r\n")
+        count = text.count(old_text)
+        if count == 0:
+            raise ToolError(f"old_text is not in {path}. Read the file, and copy the text exactly.")
+        if count > 1 and not replace_all:
+            raise ToolError(
+                f"old_text is in {path} {count} times. Add the lines around it, or set replace_all."
+            )
+        return text.replace(old_text, new_text)
+
+    def _preview(self, args: Args) -> str:
+        path = args["path"]
+        try:
+            real = self._folder.locate(path)
+            after = args["content"] if "content" in args else self._edited(**args)
+        except ToolError as error:
+            return f"As things stand, this will fail: {error}"
+        # The real path, so that a link cannot hide which file changes.
+        name = real.relative_to(self._folder.root).as_posix()
+        try:
+            return diff(name, self._folder.read(path) if real.exists() else None, after)
+        except ToolError as error:
+            return f"This replaces a file that cannot be shown: {error}"
+
+    def _matching(self, ctx: ToolContext, path: str, pattern: str) -> Iterator[str]:
+        pattern = pattern.removeprefix("**/")
+        for file in self._folder.walk(path):
+            if ctx.cancelled:
+                raise ToolError("The search was stopped.")
+            if fnmatchcase(file, pattern) or fnmatchcase(file, f"*/{pattern}"):
+                yield file
+
+    def _search(self, query: str, files: Iterable[str]) -> Iterator[str]:
+        for file in files:
+            with suppress(ToolError):
+                for number, line in enumerate(_lines(self._folder.read(file)), 1):
+                    if query in line.casefold():
+                        yield f"{file}:{number}: {shorten(line.strip(), 300)}"
+
+
+def diff(name: str, before: str | None, after: str) -> str:
+    old, new = _lines(before or ""), _lines(after)
+    if before == after:
+        return f"{name} already has this content."
+    if min(len(old), len(new)) > MAX_COMPARED_LINES:
+        return (
+            f"{name} goes from {len(old):,} lines to {len(new):,}: too many to compare. Read the arguments."
+        )
+    lines = difflib.unified_diff(old, new, "/dev/null" if before is None else f"a/{name}", f"b/{name}")
+    text = "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+    return shorten(text, MAX_PREVIEW) or f"{name} is a new, empty file."
+
+
+def _lines(text: str) -> list[str]:
+    # Not splitlines(), which also breaks at form feeds and would miscount.
+    return io.StringIO(text, newline="\n").readlines()
+
+
+def _first(lines: Iterable[str], limit: int, plural: str) -> str:
+    found = list(islice(lines, limit + 1))
+    if len(found) > limit:
+        found[limit] = f"[Only the first {limit:,} {plural} are shown. Narrow the path or the pattern.]"
+    return "\n".join(found) or f"No {plural}."

@@ -1,0 +1,103 @@
+"""A folder that tools cannot leave, and the reading and writing of its text files."""
+
+import os
+import posixpath
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from tarry.tools import ToolError
+
+MAX_FILE_BYTES = 2_000_000
+# Normalised before rules see it, so that a pattern for `notes/` does not match `notes/../keys`.
+RelativePath = Annotated[str, Field(max_length=1024), AfterValidator(lambda path: posixpath.normpath(path))]
+
+
+@dataclass(frozen=True)
+class Folder:
+    # Both are real paths. The private ones stay out of reach even if they lie inside.
+    root: Path
+    private: tuple[Path, ...] = ()
+    called: str = "the workspace"
+
+    def locate(self, path: str) -> Path:
+        if posixpath.isabs(path) or path.partition("/")[0] == "..":
+            raise ToolError(f"{path} is outside {self.called}. Give a path relative to it.")
+        real = Path(os.path.realpath(self.root / path))
+        if not self._holds(real):
+            raise ToolError(f"{path} leads outside {self.called}, or to Tarry's own settings.")
+        return real
+
+    def read_bytes(self, path: str, limit: int = MAX_FILE_BYTES) -> bytes:
+        real = self.locate(path)
+        with explained(path):
+            size = real.stat().st_size
+            if not real.is_file():
+                raise ToolError(f"{path} is {'a folder' if real.is_dir() else 'not a regular file'}.")
+            if size > limit:
+                raise ToolError(f"{path} has {size:,} bytes, over the limit of {limit:,}.")
+            return real.read_bytes()
+
+    def read(self, path: str) -> str:
+        """Line ends and any BOM are kept, so that an edit changes nothing else."""
+        data = self.read_bytes(path)
+        try:
+            if b"\0" not in data:
+                return data.decode()
+        except UnicodeDecodeError:
+            pass
+        raise ToolError(f"{path} is binary, or text that is not UTF-8.")
+
+    def write(self, path: str, text: str) -> None:
+        """All or nothing: a crash leaves the old file whole."""
+        real, data = self.locate(path), text.encode()
+        if len(data) > MAX_FILE_BYTES:
+            raise ToolError(f"{path} would have {len(data):,} bytes, over the limit of {MAX_FILE_BYTES:,}.")
+        with explained(path):
+            if real == self.root or (real.exists() and not real.is_file()):
+                raise ToolError(f"{path} is not a regular file.")
+            real.parent.mkdir(parents=True, exist_ok=True)
+            draft = real.with_name(f".tarry-{secrets.token_hex(8)}")
+            try:
+                with draft.open("xb") as file:
+                    if real.exists():
+                        shutil.copymode(real, draft)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(real)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def walk(self, path: str = ".") -> Iterator[str]:
+        """The files at or under a path, in order, without `.git` and links to folders."""
+        start = self.locate(path)
+        with explained(path):
+            if start != self.root and not start.is_dir():
+                start.stat()
+                yield path
+        for parent, folders, files in os.walk(start):
+            folders[:] = sorted(
+                name for name in folders if name != ".git" and self._holds(Path(parent, name))
+            )
+            for name in sorted(files):
+                if self._holds(Path(os.path.realpath(file := Path(parent, name)))):
+                    yield file.relative_to(self.root).as_posix()
+
+    def _holds(self, real: Path) -> bool:
+        return real.is_relative_to(self.root) and not any(map(real.is_relative_to, self.private))
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Tell the model of a failure by its own path, not by the machine's."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{path}: {error.strerror}.") from None
