@@ -36,6 +36,8 @@ def celery_app(broker_url: str, *, patience: float = 5) -> Celery:
             "socket_timeout": patience,
             "socket_connect_timeout": patience,
             "socket_keepalive": True,
+            # Leases do the redelivery, so Redis need not keep a copy of a message that was taken.
+            "ack_emulation": False,
             # Celery would otherwise poll four lists for each queue.
             "priority_steps": [0],
         },
@@ -95,6 +97,11 @@ class Broker:
         if raw is None:
             return None
         return datetime.fromtimestamp(json.loads(raw)["headers"].get(_PUBLISHED_AT, 0), UTC)
+
+    def eviction_policy(self) -> str | None:
+        memory: Any = self.redis.info("memory")
+        policy: str | None = memory.get("maxmemory_policy")
+        return policy
 
     def close(self) -> None:
         while self._idle:

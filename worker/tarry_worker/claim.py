@@ -1,15 +1,20 @@
 """A claim that this worker holds, and the context that users' code sees of it."""
 
+import math
 import secrets
+import time
 from concurrent.futures import Future
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Self
 
 from tarry.errors import DatabaseAway
 from tarry.machine import callbacks, claims
+from tarry.machine.outcomes import Outcome
 from tarry.machine.records import Conversation, Run, Step
-from tarry.store.transitions import Known, Store, Target
+from tarry.store.transitions import Applied, Known, Store, Target
 from tarry.text import clean_text
 from tarry.tools import ToolContext
 from tarry.versions import Version
@@ -17,7 +22,7 @@ from tarry.versions import Version
 
 @dataclass(eq=False)
 class Claim:
-    token: str
+    claimant: claims.Claimant
     step: Step
     run: Run
     conversation: Conversation
@@ -29,6 +34,32 @@ class Claim:
     # Done once the work is no longer wanted: the run is stopping, a tool has timed out, or a model
     # step's claim is lost. A tool whose claim is lost goes on, since its late result may still count.
     unwanted: Future[None] = field(default_factory=Future)
+    # The body of a tool that timed out. Its outcome, if it ever comes, is a late result.
+    straggler: Future[Outcome] | None = None
+    # On the monotonic clock: when heartbeats stop renewing the lease, since the slot must be hung.
+    hung_at: float = math.inf
+
+    @classmethod
+    def of(cls, step: Step, claimant: claims.Claimant, applied: Applied[Any]) -> Self:
+        tx = applied.tx
+        run = tx.runs[step.run_id]
+        version, *ancestors = map(tx.version, tx.lineage(run))
+        conversation = tx.conversations[run.conversation_id]
+        # Copies, because the next transition changes the known rows in place.
+        return cls(
+            claimant, copy(step), copy(run), copy(conversation), version, tuple(ancestors), applied.known
+        )
+
+    @property
+    def timeout(self) -> float:
+        return (self.version.tool.get(self.step.tool or "") or self.version.model).timeout
+
+    def allow(self, seconds: float) -> None:
+        self.hung_at = time.monotonic() + seconds + self.claimant.lease
+
+    def take_known(self) -> Known | None:
+        known, self.known = self.known, None
+        return known
 
     @property
     def target(self) -> Target:
@@ -39,7 +70,7 @@ class Claim:
 
 
 class StepContext(ToolContext):
-    """The `ctx` of tools, policies, hooks and context sources. Built-in tools also use `store` and `claim`."""
+    """The `ctx` of tools, policies, hooks and context sources. Built-ins use `store` and `claim` too."""
 
     def __init__(self, store: Store, claim: Claim, link_base: str) -> None:
         super().__init__(
@@ -66,7 +97,9 @@ class StepContext(ToolContext):
         # Stored before it is handed out, so that even an instant answer finds its step.
         step_id, offered = self.claim.step.id, secrets.token_urlsafe(32)
         secret = self.store.insist(
-            "offer", self.claim.target, lambda tx: callbacks.offer(tx, step_id, self.claim.token, offered)
+            "offer",
+            self.claim.target,
+            lambda tx: callbacks.offer(tx, step_id, self.claim.claimant.token, offered),
         ).value
         return f"{self._link_base}/v1/callbacks/{step_id}/{secret}"
 
@@ -76,5 +109,7 @@ class StepContext(ToolContext):
             self.store.apply(
                 "progress",
                 self.claim.target,
-                lambda tx: claims.report(tx, self.claim.step.id, self.claim.token, clean_text(str(text))),
+                lambda tx: claims.report(
+                    tx, self.claim.step.id, self.claim.claimant.token, clean_text(str(text))
+                ),
             )

@@ -103,7 +103,7 @@ def recover(tx: Transition, step_id: str, attempt: int, actor: Actor) -> str:
         raise Refused(
             409,
             "claim_not_current",
-            f"Attempt {attempt} does not hold step {step_id}, which is {step.state} at attempt {step.attempt}.",
+            f"Attempt {attempt} does not hold {step_id}: it is {step.state}, at attempt {step.attempt}.",
         )
     _lose(tx, step, f"{actor.subject} took the claim away from worker {step.worker}.", actor)
     return step_id

@@ -23,14 +23,17 @@ WHERE r.id = %s AND r.tenant = %s FOR KEY SHARE OF root"""
 
 _COPY = f"""
 WITH conversation AS (
-    INSERT INTO tarry.conversations (id, tenant, name, root_id, created_at, revision, last_seq, requesters, masked_values)
-    VALUES (%(id)s, %(tenant)s, %(name)s, %(id)s, tarry.now(), 1, %(last_seq)s, %(requesters)s, %(masked_values)s)
+    INSERT INTO tarry.conversations
+        (id, tenant, name, root_id, created_at, revision, last_seq, requesters, masked_values)
+    VALUES (%(id)s, %(tenant)s, %(name)s, %(id)s, tarry.now(), 1, %(last_seq)s,
+        %(requesters)s, %(masked_values)s)
 ), images AS (
     INSERT INTO tarry.images
     SELECT %(id)s, id, media_type, data FROM tarry.images WHERE conversation_id = %(conversation_id)s
 )
 INSERT INTO tarry.messages (conversation_id, {_COPIED})
-SELECT %(id)s, {_COPIED} FROM tarry.messages WHERE conversation_id = %(conversation_id)s AND seq <= %(last_seq)s"""
+SELECT %(id)s, {_COPIED} FROM tarry.messages
+WHERE conversation_id = %(conversation_id)s AND seq <= %(last_seq)s"""
 
 
 def fork(db: Database, actor: Actor, key: Key | None, run_id: str, name: str | None) -> Answer:

@@ -1,0 +1,177 @@
+"""The worker process: what it starts, and how it stops."""
+
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from celery import Celery, signals
+from celery.exceptions import SecurityWarning
+from celery.worker import state as celery_state
+from redis import RedisError
+
+from tarry.broker import celery_app
+from tarry.settings import Settings, read_settings
+from tarry.store.database import Database
+from tarry.store.transitions import Store
+from tarry.versions import DEFAULT_QUEUE
+from tarry_worker import task_events
+from tarry_worker.executor import Executor
+from tarry_worker.leases import Leases
+from tarry_worker.periodic import repeat
+from tarry_worker.project import Project, load_project
+from tarry_worker.republisher import Republisher
+from tarry_worker.slots import Slots, register_step_task
+from tarry_worker.sweeper import Sweeper
+
+log = logging.getLogger(__name__)
+
+# A worker restarts rather than gather this many threads that outlived their timeouts.
+MAX_HUNG_BODIES = 32
+# Seconds that it then gives its other steps to finish.
+RESTART_DRAIN = 60
+
+
+def run_worker(directory: Path, concurrency: int, queues: list[str], name: str | None) -> NoReturn:
+    settings = read_settings()
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("tarry_worker").setLevel(logging.INFO)
+    project = load_project(directory)
+    name = name or f"{socket.gethostname()}-{os.getpid()}"
+    Worker(settings, Store.connect(settings), project, concurrency, queues, name).run()
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        project: Project,
+        concurrency: int,
+        queues: list[str],
+        name: str,
+    ) -> None:
+        self.settings = settings
+        self.store = store
+        self.project = project
+        self.name = name
+        self.concurrency = concurrency
+        self.queues = project_queues(project) if "*" in queues else queues or [DEFAULT_QUEUE]
+        self.leases = Leases(
+            Database.connect(settings, size=1), settings.lease, name, self.queues, self._versions
+        )
+        self.executor = Executor(name, self.queues, settings, store, project, self.leases)
+        self.sweeper = Sweeper(store, settings)
+        self.app = _consumer_app(settings)
+        register_step_task(self.app, self.executor, settings.handoff)
+        self.celery = self.app.Worker(
+            hostname=name if "@" in name else f"tarry@{name}",
+            pool_cls=Slots,
+            concurrency=concurrency,
+            queues=self.queues,
+            without_gossip=True,
+            without_mingle=True,
+            redirect_stdouts=False,
+            quiet=True,
+        )
+        self.events = task_events.TaskEvents(self.app, self.celery.hostname)
+        self.executor.watchers.append(self.events.watch)
+        self._exiting = threading.Lock()
+
+    def run(self) -> NoReturn:
+        self.executor.models.warm([deployed.version for deployed in self.project.agents.values()])
+        self._publish()
+        self.sweeper.forget_dead_workers()
+        self._check_eviction()
+        repeat("heartbeat", self.leases.interval, self.leases.beat)
+        repeat("sweeper", self.settings.sweep_interval, self.sweeper.sweep)
+        repeat(
+            "republisher",
+            self.settings.sweep_interval,
+            Republisher(self.store, self.settings, self.queues).sweep,
+        )
+        repeat("event sender", task_events.INTERVAL, self.events.send)
+        repeat("watchdog", self.leases.interval, self._restart_if_hung)
+        if self.project.unavailable:
+            repeat("agent loader", 5, lambda: self.project.reload_unavailable() and self._publish())
+        signals.worker_ready.connect(self._on_ready)
+        signals.worker_shutting_down.connect(self._on_signal)
+        # Celery's own shutdown talks to Redis, which may be away. This thread does not depend on it.
+        threading.Thread(target=self._exit_once_asked, name="tarry-drain", daemon=True).start()
+        self.celery.start()
+        self._drain_and_exit(0 if self.executor.draining.is_set() else 1)
+
+    def _versions(self) -> list[str]:
+        return [deployed.version.id for deployed in self.project.agents.values()]
+
+    def _publish(self) -> None:
+        self.store.catalog.publish(deployed.version for deployed in self.project.agents.values())
+        self.leases.announce()
+        self.sweeper.recall_put_back_steps()
+        for agent, cause in self.project.unavailable.items():
+            log.warning("The agent %s is not available yet: %s", agent, cause)
+
+    def _check_eviction(self) -> None:
+        with suppress(RedisError):
+            policy = self.store.broker.eviction_policy()
+            if policy not in (None, "noeviction"):
+                log.warning("Redis may drop wake-ups: its maxmemory-policy is %s. Set noeviction.", policy)
+
+    def _on_ready(self, **_: Any) -> None:
+        agents, queues = ", ".join(self.project.agents), ", ".join(self.queues)
+        log.info("Worker %s is ready. Agents: %s. Queues: %s.", self.name, agents, queues)
+
+    def _on_signal(self, **_: Any) -> None:
+        self.executor.draining.set()
+
+    def _exit_once_asked(self) -> None:
+        self.executor.draining.wait()
+        self._drain_and_exit(0)
+
+    def _restart_if_hung(self) -> None:
+        if self.leases.hung * 2 >= self.concurrency or self.executor.tools.bodies.hung >= MAX_HUNG_BODIES:
+            log.error("Too many threads are hung. This worker will exit, for its supervisor to restart it.")
+            self._drain_and_exit(1, RESTART_DRAIN)
+
+    def _drain_and_exit(self, status: int, patience: float = float("inf")) -> NoReturn:
+        """Claim nothing more, let held steps commit, and leave without waiting for hung threads."""
+        with self._exiting:
+            self.executor.draining.set()
+            celery_state.should_stop = status
+            self.leases.retire()
+            log.info("Worker %s is stopping, with %d steps to finish.", self.name, self.celery.pool.busy)
+            deadline = time.monotonic() + patience
+            while self.celery.pool.busy > self.leases.hung and time.monotonic() < deadline:
+                time.sleep(0.05)
+            self.events.send()
+            self.project.close()
+            sys.stdout.flush()
+            os._exit(status)
+
+
+def project_queues(project: Project) -> list[str]:
+    routed = {spec.queue for deployed in project.agents.values() for spec in deployed.version.tools}
+    return sorted(routed | {DEFAULT_QUEUE})
+
+
+def _consumer_app(settings: Settings) -> Celery:
+    app = celery_app(settings.require("broker_url"))
+    app.conf.update(
+        worker_disable_prefetch=True,
+        worker_send_task_events=True,
+        worker_disable_rate_limits=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_prefetch_count_reduction=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    # With a receiver here, Celery leaves logging alone.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    warnings.simplefilter("ignore", SecurityWarning)
+    return app

@@ -1,0 +1,34 @@
+"""A job that a worker repeats on a thread of its own, whatever goes wrong in it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from redis import RedisError
+
+from tarry.errors import DatabaseAway
+
+log = logging.getLogger(__name__)
+
+
+def repeat(name: str, interval: float, job: Callable[[], object]) -> None:
+    """A job that returns True has more to do, and goes again at once."""
+
+    def loop() -> None:
+        paused = False
+        while True:
+            more = None
+            try:
+                more = job()
+                paused = False
+            except (DatabaseAway, RedisError) as error:
+                if not paused:
+                    log.warning("The %s is paused. %s", name, error)
+                paused = True
+            except Exception:
+                log.exception("The %s failed, and will go again.", name)
+            if more is not True:
+                time.sleep(interval)
+
+    threading.Thread(target=loop, name=f"tarry-{name}", daemon=True).start()

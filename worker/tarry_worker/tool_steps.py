@@ -1,0 +1,89 @@
+"""A tool step: the second gate, the started mark, then the body, within its timeout."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from tarry import faults
+from tarry.durations import spell
+from tarry.machine import claims, outcomes
+from tarry.masking import masked_values, redact
+from tarry.rules import Call
+from tarry.store.transitions import Store
+from tarry.tools import Tool
+from tarry_worker import gate, values
+from tarry_worker.bodies import Bodies
+from tarry_worker.claim import Claim, StepContext
+from tarry_worker.hooks import Hooks
+from tarry_worker.project import Project
+
+# An async body is cancelled this much after its step timed out, so the step is told of the timeout first.
+_GRACE = 0.1
+
+
+class ToolSteps:
+    def __init__(self, store: Store, project: Project) -> None:
+        self._store = store
+        self._project = project
+        self.bodies = Bodies()
+
+    def perform(self, claim: Claim, ctx: StepContext) -> outcomes.Outcome | None:
+        """None if the gate has already dealt with the step. Raises DefinitionError if the tool is missing."""
+        name, args = claim.step.tool or "", claim.step.args or {}
+        deployed, tool = gate.deployed_tool(self._project, claim.run.agent, name)
+        if claim.step.reconciling:
+            return self._within_timeout(claim, lambda: self._reconcile(claim, ctx, tool))
+        verdict = gate.judge(self._project, ctx, name, args)
+        args = verdict.args or {}
+        call = Call(name, args, verdict.effect, deployed.version.tool[name].metadata)
+        hooks = Hooks(deployed.version, call, ctx, lambda value: self._finish(claim, value))
+        if not (verdict.invalid or verdict.denial) and (denial := hooks.denial()):
+            message = redact(denial.message, masked_values(args, verdict.masked))
+            verdict = replace(verdict, denial=denial.model_copy(update={"message": message}))
+        if not self._start(claim, verdict):
+            return None
+
+        def work() -> outcomes.Outcome:
+            value = hooks.around(lambda: self._finish(claim, tool.body(ctx, deepcopy(args))))
+            outcome = values.returned(value)
+            if isinstance(outcome, outcomes.Deferred) and "callback_url" not in vars(ctx):
+                return outcomes.Crashed("It returned Defer without handing ctx.callback_url to anyone.")
+            return hooks.add_to(outcome) if isinstance(outcome, outcomes.Succeeded) else outcome
+
+        outcome = self._within_timeout(claim, work)
+        faults.reach("after_body", name)
+        return outcome
+
+    def _start(self, claim: Claim, verdict: outcomes.Verdict) -> bool:
+        applied = self._store.insist(
+            "start",
+            claim.target,
+            lambda tx: claims.start_if_allowed(tx, claim.step.id, claim.claimant, verdict),
+            claim.take_known(),
+        )
+        claim.known = applied.known
+        return applied.value is not None
+
+    def _reconcile(self, claim: Claim, ctx: StepContext, tool: Tool) -> outcomes.Outcome:
+        found = tool.reconciler and self._finish(claim, tool.reconciler(ctx, deepcopy(claim.step.args or {})))
+        return outcomes.Failed("reconcile found nothing") if found is None else values.returned(found)
+
+    def _finish(self, claim: Claim, value: Any) -> Any:
+        return self.bodies.finish(value, claim.timeout + _GRACE)
+
+    def _within_timeout(self, claim: Claim, work: Callable[[], outcomes.Outcome]) -> outcomes.Outcome:
+        def contained() -> outcomes.Outcome:
+            try:
+                return work()
+            except BaseException as error:
+                return values.raised(error, claim.step.id)
+
+        claim.allow(claim.timeout)
+        future = self.bodies.submit(contained)
+        try:
+            return future.result(claim.timeout)
+        except TimeoutError:
+            self.bodies.leave_behind(future)
+            claim.straggler = future
+            return outcomes.Crashed(f"It timed out after {spell(claim.timeout)}.", still_running=True)
