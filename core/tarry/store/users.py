@@ -1,6 +1,7 @@
 """Users, with their groups and roles, and the bearer tokens that stand for them."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tarry.store.database import Database
 
 ROLES = ("view", "run", "decide", "admin", "relay")
 DEFAULT_ROLES = ("run", "decide")
+_NOT_A_PERSON = re.compile(r"tarry$|callback$|worker:|agent:")
 
 _SET_USER = """
 INSERT INTO tarry.users AS u
@@ -53,6 +55,10 @@ def set_user(
         if not (0 < len(name) <= MAX_ID and name.isprintable() and name == name.strip()):
             rule = f"1 to {MAX_ID} printable characters, with no space at either end"
             raise Refused(422, "invalid_user", f"The {what} {name[:MAX_ID]!r} must have {rule}.")
+    if _NOT_A_PERSON.match(subject):
+        raise Refused(
+            422, "invalid_user", f"The log uses {subject!r} for Tarry's own actors. Choose another."
+        )
     for role in roles or ():
         if role not in ROLES:
             raise Refused(

@@ -1,0 +1,55 @@
+import pytest
+
+from tests.api.http.project import FILES, refusal
+from tests.support.stack import until
+
+# Seconds. The API's own bounds are far lower; this only tells an answer from a hang.
+PATIENCE = 15
+
+
+@pytest.fixture(scope="module")
+def stack(module_stack):
+    stack = module_stack(FILES, own_postgres=True)
+    worker = stack.spawn("worker")
+    stack.server = stack.api()
+    stack.await_worker(worker)
+    return stack
+
+
+@pytest.mark.parametrize(("fail", "mend"), [("stop", "start"), ("freeze", "thaw")])
+def test_runs_and_decisions_are_accepted_without_redis_and_finish_after(stack, ann, fail, mend):
+    parked = ann.settle("release")
+    getattr(stack.redis, fail)()
+    try:
+        ann.timeout = PATIENCE
+        fresh = ann.start("plain")
+        assert ann.decide(parked).json()["status"] == "approved"
+        assert ann.get("/readyz").status_code == 200
+    finally:
+        ann.timeout = 70
+        getattr(stack.redis, mend)()
+    assert ann.wait(parked)["status"] == ann.wait(fresh)["status"] == "completed"
+    assert [entry["run"] for entry in stack.ledger()].count(parked["id"]) == 1
+
+
+def test_the_api_answers_503_while_postgres_is_away_and_serves_when_it_is_back(stack, ann):
+    run = ann.settle("release")
+    stack.postgres.crash()
+    try:
+        ann.timeout = PATIENCE
+        answers = [ann.decide(run, key="k"), ann.get("/readyz")]
+        assert {refusal(answer) for answer in answers} == {(503, "database_away")}
+        assert answers[0].headers["retry-after"] == "1"
+        assert ann.get("/healthz").status_code == 200
+    finally:
+        ann.timeout = 70
+        stack.postgres.start()
+    until(lambda: ann.decide(run, key="k").is_success)
+    assert ann.wait(run)["status"] == "completed"
+    assert "Traceback" not in stack.server.log
+
+
+def test_a_port_in_use_is_told_in_one_line(stack):
+    result = stack.cli("serve", "--port", stack.port)
+    assert result.returncode != 0
+    assert f"port {stack.port}" in result.stderr and "Traceback" not in result.stderr
