@@ -116,9 +116,8 @@ def _decide(client: Client, run: Run, yes: bool) -> None:
         if yes or not sys.stdin.isatty():
             emit(interaction_card(interaction))
             client.decide(interaction.id, "approve", revision=interaction.revision)
-            _say(
-                f"The demo approved it through the API, because {'of --yes' if yes else 'there is no terminal'}."
-            )
+            why = "of --yes" if yes else "there is no terminal"
+            _say(f"The demo approved it through the API, because {why}.")
         elif prompt.ask(client, interaction) is None:
             _say("A real run would go on waiting. The demo cannot, so it cancels this one.")
             client.cancel(run.id, "The demo ended with no decision.")

@@ -66,7 +66,7 @@ class Kit:
         message: str | None = None,
         args: Mapping[str, Any] | None = None,
     ) -> Run:
-        """Decide an interaction, or a run's first pending one, and give the run once it has ended or waits."""
+        """Decide an interaction, or a run's first pending one. Give the run once it has ended or waits."""
         __tracebackhide__ = True
         client = self.client(by, groups=groups)
         if isinstance(on, Interaction):
@@ -114,8 +114,9 @@ class Kit:
     def close(self) -> None:
         for process in self._stack.processes:
             print(f"--- {process.log_path}\n{process.log}")  # pytest shows this if the test failed
+        never_crashed = self._crash_during and (self._worker is None or self._worker.running)
         self._stack.close()
-        if self._crash_during:
+        if never_crashed:
             pytest.fail(
                 f"The worker was to crash during {self._crash_during}, which never ran.", pytrace=False
             )

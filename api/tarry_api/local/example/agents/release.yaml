@@ -13,7 +13,7 @@ model:
     - calls:
         - tool: deploy_service
           args: {service: order-api, version: 2.4.0}
-    - text: That is the end of my script. The result of deploy_service says what happened.
+    - text: "deploy_service answered: {result}"
 
 tools:
   - tools:service_status # only reads, so it runs freely

@@ -1,0 +1,46 @@
+from urllib.parse import quote, urlsplit
+
+import httpx2
+import pytest
+
+from tarry_api.cli import main
+from tarry_api.local.ports import free_port
+from tests.support.stack import until
+
+
+def test_flower_wants_its_password_changes_nothing_and_shows_no_secret(new_stack):
+    stack = new_stack({"agents/a.yaml": "{name: a, instructions: Hi., model: {script: [{text: Hello.}]}}"})
+    port = free_port()
+    flower = stack.spawn("flower", "--port", str(port), env={"TARRY_FLOWER_AUTH": "ops:a,b:c"})
+    worker = stack.worker()
+    flower.await_ready(lambda: "is ready" in flower.log)
+    with httpx2.Client(base_url=f"http://127.0.0.1:{port}", auth=("ops", "a,b:c"), timeout=30) as web:
+        assert web.get("/", auth=("ops", "a")).status_code == 401
+        [name] = until(
+            lambda: [n for n, w in web.get("/api/workers?refresh=1").json().items() if "conf" in w]
+        )
+        assert web.post(f"/api/worker/shutdown/{quote(name)}").status_code == 403
+        pages = [web.get(path) for path in ("/", "/broker", f"/worker/{quote(name)}", "/api/workers")]
+    assert worker.running
+    assert {page.status_code for page in pages} == {200}
+    for url in (stack.redis.url, stack.settings.database_url):
+        assert urlsplit(url).password not in "".join(page.text for page in pages) + flower.log
+    flower.terminate()
+    assert flower.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("host", "auth", "cause"),
+    [
+        ("0.0.0.0", "", "set TARRY_FLOWER_AUTH"),
+        ("", "", "set TARRY_FLOWER_AUTH"),
+        ("127.0.0.1", "secret", "must look like user:password"),
+        ("127.0.0.1", "ops:", "must look like user:password"),
+    ],
+)
+def test_flower_refuses_to_start_unguarded(host, auth, cause, monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TARRY_BROKER_URL", raising=False)  # so it could not listen even with no guard
+    monkeypatch.setenv("TARRY_FLOWER_AUTH", auth)
+    assert main(["flower", "--host", host]) == 1
+    assert cause in capsys.readouterr().err
