@@ -73,7 +73,10 @@ def _typed(name: str) -> Keyword:
     def keyword(validator: Any, wanted: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
         if not validator.is_type(value, NEEDS[name]):
             raise WrongType(f"`{name}` needs a value of type {NEEDS[name]}")
-        if name not in _NUMERIC:
+        if name == "properties" and not wanted.keys() <= value.keys():
+            # JSON Schema would pass an object that lacks the field. As with an argument, that is no match.
+            yield ValidationError("")
+        elif name not in _NUMERIC:
             yield from Draft202012Validator.VALIDATORS[name](validator, wanted, value, schema)
         elif not _NUMERIC[name](Decimal(str(value)), Decimal(str(wanted))):
             yield ValidationError("")

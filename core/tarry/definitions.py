@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictInt, model_validator
 
 from tarry.durations import Duration
+from tarry.imports import path_of
 from tarry.rules import Effect, Rule
 from tarry.versions import Compaction, Limits, ModelSpec, Strict
 
@@ -51,10 +52,6 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _path(value: Any) -> Any:
-    return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else value
-
-
 def _url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -70,6 +67,10 @@ def _one_of(model: Strict, *keys: str) -> None:
 
 
 def _rule(value: Any) -> Any:
+    if value == {}:
+        raise ValueError("is empty. Write allow, ask, deny or a rule")
+    if not isinstance(value, str | dict | Rule):
+        raise ValueError("must be allow, ask, deny or a rule")
     return {"action": value} if isinstance(value, str) else value
 
 
@@ -79,12 +80,15 @@ def _model(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
+def _limits(value: Any) -> Any:
+    # Pydantic would read true as 1.
+    for key, limit in value.items() if isinstance(value, dict) else ():
+        if isinstance(limit, bool):
+            raise ValueError(f"takes a number for {key}, or null for no limit")
+    return value
+
+
 def _check_model(spec: ModelSpec) -> ModelSpec:
-    _one_of(spec, "name", "use", "script")
-    if spec.base_url and spec.base_url_env:
-        raise ValueError("takes base_url or base_url_env, not both")
-    if spec.base_url:
-        _url(spec.base_url)
     if not all(re.fullmatch(r"(?!\d)\w+", name) for name in (spec.api_key_env, spec.base_url_env) if name):
         raise ValueError("api_key_env and base_url_env take the name of a variable, not its value")
     return spec
@@ -95,7 +99,7 @@ Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Name = Annotated[str, _shaped(TOOL_NAME, "up to 64 letters, digits, _ and -, starting with a letter")]
 Queue = Annotated[str, _shaped(r"[A-Za-z0-9_.-]{1,64}", "up to 64 letters, digits, _, . and -")]
 Variable = Annotated[str, _shaped(r"(?!\d)\w+", "the name of an environment variable, not its value")]
-CodePath = Annotated[str, BeforeValidator(_path), _shaped(r"[\w.]+:[\w.]+", "written as module:name")]
+CodePath = Annotated[str, BeforeValidator(path_of), _shaped(r"[\w.]+:[\w.]+", "written as module:name")]
 Url = Annotated[str, AfterValidator(_url)]
 Approval = Many[Annotated[Rule, BeforeValidator(_rule)]]
 Words = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -148,6 +152,12 @@ class ToolEntry(ToolKeys):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value and not value.keys() & {"use", "agent", "mcp"}:
+            key, item = next(iter(value.items()))
+            if isinstance(item, str) and (key == "tools" or key not in cls.model_fields):
+                raise ValueError(f"must be `use: module:name`, or {key}:{item} with no space after the colon")
+            if key not in cls.model_fields:
+                raise ValueError(f"must start with `use: {key}`, with the other keys below it")
         return {"use": value} if isinstance(value, str) or callable(value) else value
 
     @model_validator(mode="after")
@@ -201,7 +211,7 @@ class Agent(Strict):
     model: Annotated[ModelSpec, BeforeValidator(_model), AfterValidator(_check_model)]
     tools: Many[ToolEntry] = ()
     approval: Approval = ()
-    limits: Limits = Limits()
+    limits: Annotated[Limits, BeforeValidator(_limits)] = Limits()
     on_tool_error: Literal["continue", "stop"] = "continue"
     on_unknown_outcome: Literal["ask", "stop"] = "ask"
     workspace: str | None = None

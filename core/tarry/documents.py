@@ -113,7 +113,9 @@ class Document:
     def _scalar(self, text: str, at: Location) -> Any:
         if not text:
             what = f"`{at[-1]}:`" if at and isinstance(at[-1], str) else "this item"
-            raise self.error(at, f"{what} is blank. Give it a value, or remove it")
+            raise self.error(
+                at, f"{what} is blank. Give it a value (if that starts with #, put it in quotes)"
+            )
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
         if text.lower() in ("yes", "no", "on", "off") and _UNTYPED.intersection(at):

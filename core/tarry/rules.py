@@ -6,12 +6,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StrictInt
 
 from tarry.durations import Duration
+from tarry.imports import path_of
 
 Effect = Literal["read", "idempotent", "unsafe"]
 ApprovalDecision = Literal["approve", "edit", "reject", "revise", "respond"]
 
 
 def _listed(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError(f"must be a list: [{value}]")
     return [value] if isinstance(value, str) else value
 
 
@@ -21,7 +24,7 @@ class Rule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     when: dict[str, JsonValue] | None = None
-    policy: str | None = None
+    policy: Annotated[str | None, BeforeValidator(path_of)] = None
     action: Literal["allow", "ask", "deny"] = "ask"
     approvers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     quorum: StrictInt = Field(1, ge=1, le=100)

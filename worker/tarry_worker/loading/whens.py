@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from jsonschema import Draft202012Validator, SchemaError
+from pydantic import TypeAdapter, ValidationError
 
 from tarry.conditions import DECIMAL, KEYWORDS, NEEDS
 from tarry.documents import suggest
 
 _ANY = {"string", "number", "boolean", "null", "array", "object"}
+_RESPELT: dict[str | None, type] = {"uuid": UUID, "uuid4": UUID, "date-time": datetime, "path": Path}
 
 
 def fault_in(condition: Any, argument: Any, root: dict[str, Any]) -> str | None:
@@ -63,7 +68,8 @@ def _field_faults(wanted: dict[str, Any], forms: list[dict[str, Any]], root: dic
 
 def _value_faults(value: Any, forms: list[dict[str, Any]], root: dict[str, Any]) -> Iterator[str]:
     validator = Draft202012Validator(root, format_checker=Draft202012Validator.FORMAT_CHECKER)
-    if any(validator.evolve(schema=form).is_valid(value) for form in forms):
+    if fitting := [form for form in forms if validator.evolve(schema=form).is_valid(value)]:
+        yield from _spelling_faults(value, fitting[0].get("format"))
         return
     types = {kind for form in forms for kind in _types(form)}
     if choices := [str(choice) for form in forms for choice in form.get("enum", ())]:
@@ -77,6 +83,19 @@ def _value_faults(value: Any, forms: list[dict[str, Any]], root: dict[str, Any])
     else:
         hint = f"Its schema is {json.dumps(forms[0] if len(forms) == 1 else forms)}."
     yield f"it can never be {json.dumps(value, ensure_ascii=False)}. {hint}"
+
+
+def _spelling_faults(value: Any, format: str | None) -> Iterator[str]:
+    """Validation respells some text, and a rule sees only the result."""
+    if isinstance(value, str) and format in _RESPELT:
+        adapter = TypeAdapter(_RESPELT[format])
+        try:
+            spelt = adapter.dump_python(adapter.validate_python(value), mode="json")
+        except ValidationError:
+            yield f"{value!r} is not a {format}"
+            return
+        if spelt != value:
+            yield f"a call would spell {value!r} as {spelt!r}. Write that"
 
 
 def _forms(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
