@@ -130,7 +130,8 @@ class Chat:
         current = next((each for each in mine if each.id == interaction.id), None)
         if not (self.interactive and current):
             # An earlier decision of this round may have settled it.
-            if (current := self.client.get_interaction(interaction.id)).allowed:
+            current = self.client.get_interaction(interaction.id)
+            if current.allowed:
                 emit_card(current)
             self.narrator.offered(current)
             return True

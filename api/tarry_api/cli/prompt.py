@@ -28,8 +28,9 @@ def ask(client: Client, interaction: Interaction) -> Interaction | None:
     _show(interaction)
     while True:
         try:
-            ballot = _read_ballot(interaction)
-            return ballot and client.decide(interaction.id, revision=interaction.revision, **ballot)
+            if (ballot := _read_ballot(interaction)) is None:
+                return None
+            return client.decide(interaction.id, revision=interaction.revision, **ballot)
         except EOFError:
             emit("")
             return None

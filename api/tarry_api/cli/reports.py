@@ -125,7 +125,7 @@ def _run_facts(run: Run) -> RenderableType:
             ("Conversation", run.conversation_id),
             ("Parent", run.parent_run_id),
             ("Started", f"{when(run.created_at)} by {run.requested_by}"),
-            ("Ended", end and f"{when(end)}, after {spell((end - run.created_at).total_seconds())}"),
+            ("Ended", f"{when(end)}, after {spell((end - run.created_at).total_seconds())}" if end else None),
             ("Used", ", ".join(used)),
             ("Metadata", as_text(run.metadata) if run.metadata else None),
         ]

@@ -140,7 +140,7 @@ def _see_through(client: Client, run: Run, detach: bool, timeout: float | None, 
 
 
 def _wait(client: Client, run_id: str, timeout: float | None) -> Run:
-    told = None
+    told = ""
     while timeout is None and sys.stderr.isatty():
         try:
             return client.wait(run_id, timeout=PATIENCE)

@@ -1,0 +1,118 @@
+"""A project for tests of the client and the command line, and a way to run commands in this process."""
+
+import io
+import json
+from dataclasses import dataclass
+
+from tarry_api.cli import main
+
+HOSTILE = "[red]x[/red] :smile: \x1b[2J\x1b]0;t\x07 \x9b1m a\u202eb c\u200bd e\rf"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
+
+TOOLS = """
+import json, os, time
+from pathlib import Path
+
+from tarry import ToolContext, tool
+
+
+@tool
+def deploy(
+    ctx: ToolContext, service: str, version: str, replicas: int = 1, notes: str = "", key: str = ""
+) -> str:
+    with open(os.environ["LEDGER"], "a") as ledger:
+        entry = {"run": ctx.run_id, "service": service, "version": version, "replicas": replicas}
+        ledger.write(json.dumps(entry) + "\\n")
+    return f"{service} {version} x{replicas} is live"
+
+
+@tool
+def hold(ctx: ToolContext) -> str:
+    '''Goes on, even if cancelled, until the test makes a file named after the run.'''
+    ctx.progress("halfway there")
+    while not Path(ctx.run_id).exists():
+        time.sleep(0.02)
+    return "released"
+
+
+@tool
+def crash() -> str:
+    raise TimeoutError("the far end went quiet")
+
+
+@tool
+def build(ctx: ToolContext):
+    import tarry
+
+    Path(ctx.run_id).write_text(ctx.callback_url)
+    return tarry.Defer()
+"""
+
+
+def agent(name, tool=None, args=None, said="", **keys):
+    """An agent that calls one tool and answers with its result. JSON is YAML."""
+    script = [{"text": "Hello."}]
+    if tool:
+        called = (tool.get("use") or tool["agent"]).rpartition(":")[2]
+        script = [{"text": said, "calls": [{"tool": called, "args": args or {}}]}, {"text": "Done: {result}"}]
+    body = {"name": name, "model": {"script": script}, "tools": [tool] if tool else [], **keys}
+    return {f"agents/{name}.yaml": json.dumps(body)}
+
+
+SHIP = {"service": "order-api", "version": "2.4.0"}
+TWO_SRES = {"approvers": ["sre"], "quorum": 2, "expires_after": "3d", "message": "Two SREs must agree."}
+SHOWN = ["service", "version", "replicas", "notes"]
+PROJECT = {
+    "tools.py": TOOLS,
+    **agent("hello", description="Says hello."),
+    **agent("release", {"use": "tools:deploy"}, SHIP, "I will deploy it."),
+    **agent(
+        "rollout", {"use": "tools:deploy", "approval": TWO_SRES, "show": SHOWN}, SHIP | {"key": "hunter22"}
+    ),
+    **agent("hostile", {"use": "tools:deploy"}, SHIP | {"service": HOSTILE}, HOSTILE),
+    **agent("asker", {"use": "ask_user"}, {"question": "Which region?", "options": ["eu", "us"]}),
+    **agent("holder", {"use": "tools:hold", "approval": "allow"}),
+    **agent("crasher", {"use": "tools:crash", "approval": "allow"}),
+    **agent("builder", {"use": "tools:build", "approval": "allow"}),
+    **agent("stranded", {"use": "tools:hold", "approval": "allow", "queue": "nowhere"}),
+    **agent("boss", {"agent": "release"}, {"task": "Ship it."}),
+}
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def words(self):
+        """The output, wherever its lines were broken."""
+        return " ".join(self.out.replace("│", " ").split())
+
+    @property
+    def cause(self):
+        assert self.status != 0
+        assert self.err.count("\n") == 1, self.err
+        return self.err
+
+
+def in_process(monkeypatch, capsys, directory, env):
+    """Gives `tarry(*args, input=, **env) -> Result`, on a screen of 80 columns."""
+    monkeypatch.chdir(directory)
+
+    def tarry(*args, input=b"", **more):
+        for name, value in {"COLUMNS": "80", **env, **more}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(input), encoding="utf-8"))
+        return Result(main([str(arg) for arg in args]), *capsys.readouterr())
+
+    return tarry
