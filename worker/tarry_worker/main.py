@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 from celery.worker import state as celery_state
+from dotenv import load_dotenv
 from redis import RedisError
 
 from tarry.broker import celery_app
@@ -39,6 +40,8 @@ RESTART_DRAIN = 60
 
 
 def run_worker(directory: Path, concurrency: int, queues: list[str], name: str | None) -> NoReturn:
+    # For the model keys and webhook addresses that stand there beside the settings.
+    load_dotenv(".env", encoding="utf-8-sig")
     settings = read_settings()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("tarry_worker").setLevel(logging.INFO)
