@@ -3,10 +3,8 @@ import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
-from typing import get_args
 
 from tarry.machine import votes
-from tarry.machine.records import DecisionType
 from tarry.reading import Reader
 from tarry.store.users import find_user
 from tests.api.http.project import SECRET, refusal
@@ -195,7 +193,7 @@ def test_mine_lists_what_the_state_machine_would_let_each_person_decide(stack, t
             record.agent
             for record in records
             if name not in record.voters
-            and any(votes.objection(record, actor, type) is None for type in get_args(DecisionType))
+            and any(votes.objection(record, actor, type) is None for type in record.allowed)
         ], name
     assert inboxes["sre"] == ["asker", "rollout", "release", "crasher"]
     assert (inboxes["asker"], inboxes["viewer"]) == (["asker"], [])
