@@ -15,6 +15,12 @@ class DevWorker:
         self._reload = reload
         self._start()
 
+    def _start(self) -> None:
+        self._broken = False
+        self._shown = 0
+        self._sources = _sources(self._stack.dir)
+        self.process = self._stack.spawn("worker", "--queues", "*")
+
     def tend(self) -> None:
         alive = self.process.running
         self._echo()
@@ -38,12 +44,6 @@ class DevWorker:
         while self.process.running:
             time.sleep(0.05)
         self.process.wait()
-
-    def _start(self) -> None:
-        self._broken = False
-        self._shown = 0
-        self._sources = _sources(self._stack.dir)
-        self.process = self._stack.spawn("worker", "--queues", "*")
 
     def _echo(self) -> None:
         with self.process.log_path.open("rb") as log:

@@ -65,7 +65,7 @@ class Postgres:
         }
         flags = [f"--{name}={value}" for name, value in settings.items()]
         with self._handed_over() as (home, options):
-            argv = [programs / "postgres", "-D", home / "data", *flags]
+            argv: list[str | Path] = [programs / "postgres", "-D", home / "data", *flags]
             self.process = Process("Postgres", argv, self.home / "postgres.log", SIGQUIT, **options)
         self.process.await_ready(lambda: "ready to accept connections" in self.process.log)
 
@@ -118,7 +118,14 @@ class Postgres:
         if not self._durable:
             flags.append("--no-sync")
         with self._handed_over() as (home, options):
-            argv = [programs / "initdb", "-D", home / "new", "--pwfile", home / "password", *flags]
+            argv: list[str | Path] = [
+                programs / "initdb",
+                "-D",
+                home / "new",
+                "--pwfile",
+                home / "password",
+                *flags,
+            ]
             initdb = Process("initdb", argv, self.home / "postgres.log", **options)
         if initdb.wait(START_TIMEOUT):
             raise SetupError(initdb.obituary("failed"))

@@ -101,7 +101,7 @@ def _reaper() -> int:
     theirs, ours = os.pipe()
     os.posix_spawn(
         sys.executable,
-        [sys.executable, "-I", "-S", Path(__file__).with_name("reaper.py")],
+        [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))],
         os.environ,
         file_actions=[
             (os.POSIX_SPAWN_DUP2, theirs, 0),

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 
 if __name__ == "__main__":
-    groups = dict(map(int, line.split()) for line in sys.stdin)
+    groups = {int(group): int(number) for group, number in map(str.split, sys.stdin)}
     for group, last_signal in groups.items():
         if last_signal:
             with suppress(ProcessLookupError, PermissionError):
