@@ -1,4 +1,4 @@
-"""A strict model server on loopback: OpenAI Chat Completions, OpenAI Responses and Anthropic, streamed or not.
+"""A strict model server on loopback: Chat Completions, Responses and Anthropic, streamed or not.
 
     with ModelServer() as server:
         agent = {"name": "a", "model": server.model("chat", stream=True)}   # or "responses", "anthropic"
@@ -222,13 +222,12 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
-        self.send_header("connection", "close")
+        self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         events, ending = wire.stream(reply, head)
         self._emit(events)
         self._hold(reply, request)
-        if not reply.unfinished:
-            self._emit(ending)
+        self._emit([] if reply.unfinished else ending, last=True)
 
     def _hold(self, reply, request):
         while reply.hold and not reply.hold.wait(0.02):
@@ -244,9 +243,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def _emit(self, events):
+    def _emit(self, events, last=False):
+        chunks = b""
         for event in events:
             kind = f"event: {event['type']}\n" if "type" in event else ""
-            self.wfile.write(
-                f"{kind}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
-            )
+            data = f"{kind}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+            chunks += b"%x\r\n%s\r\n" % (len(data), data)
+        self.wfile.write(chunks + b"0\r\n\r\n" * last)

@@ -19,7 +19,8 @@ _FAR_BEHIND = 100
 # All three are served by the primary key.
 _COLUMNS = ", ".join(column.name for column in fields(Message) if column.name != "redacted")
 _BETWEEN = f"""
-    SELECT {_COLUMNS} FROM tarry.messages WHERE conversation_id = %s AND seq > %s AND seq <= %s ORDER BY seq"""
+    SELECT {_COLUMNS} FROM tarry.messages
+    WHERE conversation_id = %s AND seq > %s AND seq <= %s ORDER BY seq"""
 _CHOSEN = f"SELECT {_COLUMNS} FROM tarry.messages WHERE conversation_id = %s AND seq = ANY(%s) ORDER BY seq"
 _LATEST_SUMMARY = """
     SELECT content FROM tarry.messages
@@ -55,7 +56,7 @@ class HistoryCache:
 
     @contextmanager
     def borrow(self, conversation: Conversation, result_limit: int) -> Iterator[History]:
-        """Lend the history up to `last_seq`. It leaves the cache meanwhile, so no other thread can touch it."""
+        """Lend the history up to `last_seq`. It leaves the cache meanwhile, so no other thread has it."""
         with self._lock:
             slot = self._take(conversation.id)
         history = slot.history

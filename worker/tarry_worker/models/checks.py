@@ -36,6 +36,12 @@ def check_model(spec: ModelSpec) -> bool:
 
 
 def _check_address(spec: ModelSpec) -> None:
+    for key in ("base_url_env", "api_key_env"):
+        # Not quoted: it may be the key itself.
+        if (variable := getattr(spec, key)) is not None and not variable.isidentifier():
+            raise DefinitionError(
+                f"a model's {key} must be the name of an environment variable, not its value"
+            )
     if spec.base_url is None:
         return
     if spec.base_url_env is not None:

@@ -28,20 +28,27 @@ class Deltas:
         )
         self._backlog: deque[tuple[str, int, str]] = deque(maxlen=_BACKLOG)
         self._waiting = threading.Event()
-        threading.Thread(target=self._publish_for_ever, name="tarry-deltas", daemon=True).start()
+        self._closed = False
+        threading.Thread(target=self._serve, name="tarry-deltas", daemon=True).start()
 
     def send(self, step_id: str, attempt: int, text: str) -> None:
         self._backlog.append((step_id, attempt, text))
         self._waiting.set()
 
-    def _publish_for_ever(self) -> None:
-        while self._waiting.wait():
+    def close(self) -> None:
+        self._closed = True
+        self._waiting.set()
+
+    def _serve(self) -> None:
+        while not self._closed:
+            self._waiting.wait()
             self._waiting.clear()
             try:
                 self._publish([self._backlog.popleft() for _ in range(len(self._backlog))])
             except (redis.RedisError, OSError):
                 time.sleep(_PATIENCE)
                 self._backlog.clear()
+        self._redis.close()
 
     def _publish(self, deltas: list[tuple[str, int, str]]) -> None:
         pipeline = self._redis.pipeline(transaction=False)

@@ -27,7 +27,7 @@ from tarry_worker.models.replies import deserialise
 _IMAGE = "SELECT media_type, data FROM tarry.images WHERE conversation_id = %s AND id = %s"
 # These reach the model in the user's turn, so they must say that no person wrote them.
 _FRAMES = {
-    "context": "<context>\nCurrent information, from the system. It replaces any earlier context.\n{}\n</context>",
+    "context": "<context>\nFrom the system. This replaces any earlier context.\n{}\n</context>",
     "compaction": "<summary>\nYour own notes on the earlier part of this conversation.\n{}\n</summary>",
 }
 
@@ -82,7 +82,7 @@ def decode(history: History, db: Database, conversation_id: str) -> list[ModelMe
 
 
 def add_context(messages: list[ModelMessage], text: str) -> None:
-    """Put the text where `decode` will put it once it is stored, so that the next request extends this one."""
+    """Put the text where `decode` will once it is stored, so that the next request extends this one."""
     part, last = UserPromptPart(_FRAMES["context"].format(text)), messages[-1]
     if isinstance(last, ModelRequest):
         messages[-1] = ModelRequest([*last.parts, part])

@@ -40,6 +40,9 @@ class Providers:
         self._prepared: dict[str, _Prepared] = {}
         self._lock = threading.Lock()
 
+    def close(self) -> None:
+        self._transport.close()
+
     def prepare(self, version: Version) -> _Prepared:
         if (prepared := self._prepared.get(version.id)) is None:
             with self._lock:

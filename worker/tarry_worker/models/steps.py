@@ -47,6 +47,13 @@ class Models:
                 with suppress(DefinitionError, SetupError, ImportError):
                     self._real().prepare(version)
 
+    def close(self) -> None:
+        """Stop the background threads. A process that is about to exit need not."""
+        for part in (self._providers, self._deltas):
+            if part is not None:
+                part.close()
+        self._providers = self._deltas = None
+
     def remember(self, messages: Sequence[Message]) -> None:
         """Take note of rows that are committed, so that the next step need not read them."""
         self._histories.remember(messages)

@@ -27,7 +27,14 @@ OnText = Callable[[str], None]
 class Transport:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="tarry-models", daemon=True).start()
+        threading.Thread(target=self._serve, name="tarry-models", daemon=True).start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
 
     def send(
         self,

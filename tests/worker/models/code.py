@@ -1,0 +1,42 @@
+"""Users' code that the agents in these tests name."""
+
+import asyncio
+import threading
+from decimal import Decimal
+
+from pydantic import BaseModel, field_validator
+from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.models.function import FunctionModel
+
+HERE = "tests.worker.models.code"
+
+
+class Report(BaseModel):
+    cause: str
+    cost: Decimal = Decimal(0)
+    share: float = 0
+
+    @field_validator("cause")
+    @classmethod
+    def _has_a_bug(cls, cause):
+        return {}[cause] if cause == "bug" else cause
+
+
+def given(ctx):
+    return ctx.metadata["context"]
+
+
+async def thread(ctx):
+    await asyncio.sleep(0)
+    return f"On {threading.current_thread().name}."
+
+
+def echo():
+    async def reply(messages, info):
+        return ModelResponse([TextPart(f"You said: {messages[-1].parts[-1].content}")])
+
+    return FunctionModel(reply)
+
+
+def no_model():
+    return "openai:gpt-4o"
