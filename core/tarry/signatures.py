@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_args, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, Secret, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, Secret, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, to_jsonable_python
@@ -107,7 +107,7 @@ def _field(parameter: inspect.Parameter, description: str | None) -> Any:
         hint, default = Annotated[hint, default], parameter.empty
     elif default is not parameter.empty:
         try:
-            TypeAdapter(hint).validate_python(default)
+            create_model("Default", value=(hint, Field(default, validate_default=True)))()
         except ValidationError:
             if default is not None:
                 raise TypeError(f"the default of {parameter.name} does not fit its annotation") from None

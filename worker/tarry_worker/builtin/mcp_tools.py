@@ -41,12 +41,11 @@ def provider_names(names: Sequence[str], prefix: str | None) -> dict[str, str]:
 
 def _adapt(server: Server, listed: types.Tool, name: str) -> Tool:
     def body(ctx: StepContext, args: Args) -> Any:
-        step = ctx.claim.step
-        deadline = time.monotonic() + ctx.claim.version.tool[str(step.tool)].timeout
+        deadline = time.monotonic() + ctx.claim.timeout
         call = server.call(listed.name, args, {"tarry/idempotency-key": ctx.idempotency_key})
         while not wait([call], 0.1).done:
             # A cancelled run still wants the real result of an effect.
-            if ctx.cancelled and (step.effect == "read" or time.monotonic() > deadline):
+            if ctx.cancelled and (ctx.claim.step.effect == "read" or time.monotonic() > deadline):
                 call.cancel()
                 raise TimeoutError("the MCP server had not answered, and was asked to stop")
         try:

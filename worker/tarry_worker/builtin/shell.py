@@ -37,8 +37,7 @@ def command_tool(workspace: Path, variables: Sequence[str], wrapper: Sequence[st
         env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(workspace), "LANG": "C.UTF-8"}
         env |= {name: os.environ[name] for name in variables if name in os.environ}
         words = [*(word.replace("{workspace}", str(workspace)) for word in wrapper), "sh", "-c", command]
-        timeout = ctx.claim.version.tool[str(ctx.claim.step.tool)].timeout
-        return run(words, workspace, env, timeout, lambda: ctx.cancelled)
+        return run(words, workspace, env, ctx.claim.timeout, lambda: ctx.cancelled)
 
     return FunctionTool(run_command)
 
@@ -58,7 +57,8 @@ def run(
             group.read()
     finally:
         gone = group.kill()
-    result = {"exit_code": exit_code, "output": group.output()}
+    output = group.output()
+    result = {"exit_code": exit_code, "output": output}
     if exit_code is not None:
         return (
             result if gone else result | {"note": "A process left the command's group and is still running."}
@@ -69,7 +69,9 @@ def run(
             "could not be killed and may still be running"
         )
     if time.monotonic() >= deadline:
-        raise CommandTimedOut(f"the command did not finish within {spell(timeout)}, and was killed")
+        raise CommandTimedOut(
+            f"the command was killed at its timeout of {spell(timeout)}. Its output:\n{output}"
+        )
     return result | {"note": "The command was told to stop and was killed. Part of its work may be done."}
 
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tarry.documents import suggest
 from tarry.durations import spell
 from tarry.errors import TarryError
 from tarry.matching import trace
@@ -37,8 +36,6 @@ def summarise(deployed: Deployed) -> dict[str, Any]:
 def try_call(deployed: Deployed, name: str, args: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
     """Runs the tool's validation and any policies, but neither hooks nor the tool."""
     version = deployed.version
-    if name not in version.tool:
-        raise TarryError(f"{version.name} has no tool {name!r}. {suggest(name, version.tool, 'tools')}")
     tool = version.tool[name]
     try:
         call = Call(name, deployed.tools[name].validate(args), tool.effect, tool.metadata)

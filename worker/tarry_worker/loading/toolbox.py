@@ -80,9 +80,6 @@ class Toolbox:
         for key in keys.keys() & _OVERRIDES:
             setattr(tool, key, keys[key])
         tool.metadata = tool.metadata | keys.get("metadata", {})
-        if "show" in keys and set(tool.schema.get("properties", ())) - set(keys["show"]):
-            # A diff would give the masked arguments away.
-            tool.preview = None
         self._check_name(tool.name, at)
         spec = ToolSpec(
             name=tool.name,

@@ -1,0 +1,167 @@
+"""`tarry check`: what a project's agents may do, before a worker runs them."""
+
+import json
+import sys
+from contextlib import closing, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Exit, Option
+
+from tarry.documents import suggest
+from tarry.errors import TarryError
+from tarry.settings import read_settings
+from tarry.store.database import Database
+from tarry.store.schema import require_current
+from tarry.text import clean
+from tarry.tools import ToolContext
+from tarry.versions import DEFAULT_QUEUE
+from tarry_api.cli.terminal import as_text, count, emit, emit_json, facts, note, plain, table
+
+MAX_RUNS_SHOWN = 50
+_VERDICTS = {"allow": "runs without asking", "ask": "waits for approval", "deny": "is denied"}
+
+
+def check(
+    directory: Annotated[
+        Path, Argument(metavar="DIR", exists=True, file_okay=False, help="The folder that holds agents/.")
+    ] = Path("."),
+    agent: Annotated[str | None, Option(metavar="NAME", help="Show only this agent.")] = None,
+    call: Annotated[
+        str | None, Option(metavar="TOOL", help="Say which rule a call to this tool meets.")
+    ] = None,
+    args: Annotated[str | None, Option(metavar="JSON", help="The call's arguments, as an object.")] = None,
+    requested_by: Annotated[str, Option(metavar="SUBJECT", help="Whom policies see as the requester.")] = "",
+    tenant: Annotated[str, Option(metavar="T", help="The tenant that policies see.")] = "default",
+    database: Annotated[bool, Option(help="Check live runs too, if TARRY_DATABASE_URL is set.")] = True,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Load a project as a worker would, and show its agents, tools and gates. No tool runs.
+
+    The exit status is 1 if an agent cannot be loaded, or a live run could not continue on this code.
+    """
+    if args is not None and call is None:
+        raise BadParameter("name the tool with --call.", param_hint="--args")
+    sample = _arguments(args or "{}")
+    # By name, because the API's package must not depend on the worker's.
+    loader, gates = import_module("tarry_worker.project"), import_module("tarry_worker.loading.gates")
+    # What users' modules print must not end up in the JSON.
+    with redirect_stdout(sys.stderr), closing(loader.load_project(directory)) as project:
+        chosen = _choose(project, agent, call)
+        if call:
+            ctx = ToolContext(agent=chosen[0].version.name, tenant=tenant, requested_by=requested_by)
+            report = gates.try_call(chosen[0], call, sample, ctx)
+        else:
+            report = {
+                "agents": [gates.summarise(deployed) for deployed in chosen],
+                "unavailable": {} if agent else project.unavailable,
+                "runs": _live_runs(project, agent) if database else None,
+            }
+    (emit_json if as_json else _show_call if call else _show_project)(report)
+    if not call and (faults := _faults(report)):
+        for fault in faults:
+            note(fault)
+        raise Exit(1)
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    try:
+        value = clean(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise BadParameter(
+            f"""not JSON ({error}). Write '{{"name": "value"}}'.""", param_hint="--args"
+        ) from None
+    if not isinstance(value, dict):
+        raise BadParameter("""must be an object, such as '{"name": "value"}'.""", param_hint="--args")
+    return value
+
+
+def _choose(project: Any, agent: str | None, tool: str | None) -> list[Any]:
+    if agent in project.unavailable:
+        raise TarryError(project.unavailable[agent])
+    if agent and agent not in project.agents:
+        raise TarryError(f"There is no agent {agent!r}. {suggest(agent, project.agents, 'agents')}")
+    chosen = [project.agents[name] for name in ([agent] if agent else sorted(project.agents))]
+    if tool is None:
+        return chosen
+    owners = [deployed for deployed in chosen if tool in deployed.tools]
+    if len(owners) > 1:
+        names = ", ".join(deployed.version.name for deployed in owners)
+        raise TarryError(f"Several agents have {tool}. Choose one with --agent: {names}.")
+    if not owners:
+        hint = suggest(tool, (name for deployed in chosen for name in deployed.tools), "tools")
+        raise TarryError("\n".join([f"There is no tool {tool!r}. {hint}", *project.unavailable.values()]))
+    return owners
+
+
+def _live_runs(project: Any, agent: str | None) -> dict[str, Any] | None:
+    settings = read_settings()
+    if settings.database_url is None:
+        return None
+    try:
+        with closing(Database.connect(settings, size=1)) as db:
+            require_current(db)
+            found: dict[str, Any] = import_module("tarry_worker.loading.live_runs").examine(
+                project, db, agent
+            )
+            return found
+    except TarryError as error:
+        raise TarryError(
+            f"The agents load, but live runs were not checked (--no-database skips that). {error}"
+        ) from None
+
+
+def _faults(report: dict[str, Any]) -> list[str]:
+    faults = [f"{cause}. The agent {name} is unavailable." for name, cause in report["unavailable"].items()]
+    if report["runs"] and (stuck := sum(run["stuck"] for run in report["runs"]["affected"])):
+        faults.append(
+            f"{count(stuck, 'live run')} could not continue on this code. Keep what they need, or cancel them."
+        )
+    return faults
+
+
+def _show_project(report: dict[str, Any]) -> None:
+    for agent in report["agents"]:
+        emit(plain(f"{agent['name']}  (version {agent['version']}, model {agent['model']})", "bold"))
+        rows = [
+            [tool["name"], tool["effect"], plain("\n".join(_gate_lines(tool)))] for tool in agent["tools"]
+        ]
+        if agent["approval"]:
+            rows.append(["every call, also", "", plain("\n".join(agent["approval"]))])
+        emit(table(["tool", "effect", "gate"], rows))
+        emit("")
+    if report["runs"] is None:
+        emit(f"{count(len(report['agents']), 'agent')} loaded. No database was asked about live runs.")
+        return
+    affected = sorted(report["runs"]["affected"], key=lambda run: not run["stuck"])
+    for run in affected[:MAX_RUNS_SHOWN]:
+        fate = "could not continue" if run["stuck"] else "can continue, but"
+        emit(f"{run['id']} ({run['agent']}, tenant {run['tenant']}) {fate}: {'; '.join(run['causes'])}.")
+    if len(affected) > MAX_RUNS_SHOWN:
+        emit(f"... and {len(affected) - MAX_RUNS_SHOWN:,} more. --json lists them all.")
+    live = count(report["runs"]["live"], "live run")
+    emit(f"{count(len(report['agents']), 'agent')} loaded. This code affects {len(affected):,} of {live}.")
+
+
+def _gate_lines(tool: dict[str, Any]) -> list[str]:
+    masked = [f"masks {', '.join(tool['masked'])}"] if tool["masked"] else []
+    return [
+        *tool["approval"],
+        *masked,
+        *([f"runs on the queue {tool['queue']}"] if tool["queue"] != DEFAULT_QUEUE else []),
+    ]
+
+
+def _show_call(report: dict[str, Any]) -> None:
+    masked = f" (masked: {', '.join(report['masked'])})" if report["masked"] else ""
+    emit(f"{report['agent']}: {report['tool']} {as_text(report['args'])}{masked}\n")
+    for tried in report["tried"]:
+        label = f"{tried['of']} rule {tried['index']}" if tried["index"] else "default"
+        emit(f"{label}: {tried['rule']}\n  {'met' if tried['met'] else 'not met'}: {tried['why']}")
+    emit(f"\nThis call {_VERDICTS[report['action']]}.")
+    for rule in report["rules"]:
+        if said := [
+            (key, as_text(rule[key])) for key in ("code", "message", "reason", "metadata") if rule[key]
+        ]:
+            emit(facts(said))
