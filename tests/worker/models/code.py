@@ -31,6 +31,10 @@ async def thread(ctx):
     return f"On {threading.current_thread().name}."
 
 
+def stuck(ctx):
+    ctx.metadata["release"].wait()
+
+
 def echo():
     async def reply(messages, info):
         return ModelResponse([TextPart(f"You said: {messages[-1].parts[-1].content}")])

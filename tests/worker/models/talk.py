@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from psycopg.types.json import Json
 
 from tarry.ids import new_id
+from tarry.machine.claims import Claimant
 from tarry.machine.outcomes import Compacted, Overflowed, Replied
 from tarry.machine.records import Conversation, Message, Run, Step
 from tarry.settings import Settings
@@ -72,8 +73,8 @@ class Talk:
     def image(self, data):
         key = new_id("img")
         self.store.db.write(
-            "INSERT INTO tarry.images (conversation_id, id, media_type, data) VALUES (%s, %s, 'image/png', %s)",
-            [self.conversation.id, key, base64.b64encode(data).decode()],
+            "INSERT INTO tarry.images (conversation_id, id, media_type, data) VALUES (%s, %s, %s, %s)",
+            [self.conversation.id, key, "image/png", base64.b64encode(data).decode()],
         )
         return key
 
@@ -87,7 +88,9 @@ class Talk:
             attempt_limit=8,
             attempt=1,
         )
-        claim = Claim("token", step, self.run, self.conversation, self.version, (), None)
+        claim = Claim(
+            Claimant("token", "worker", 15), step, self.run, self.conversation, self.version, (), None
+        )
         return StepContext(self.store, claim, "http://127.0.0.1")
 
     def step(self, result="fine", ctx=None, **columns):

@@ -5,6 +5,7 @@ import pytest
 
 from tarry.broker import delta_channel
 from tarry.machine.outcomes import Failed, TryAgain
+from tarry.versions import ToolSpec
 from tests.support.model_server import WIRES, Call, Reply
 from tests.support.stack import until
 from tests.worker.models.code import HERE, Report
@@ -100,9 +101,17 @@ def test_unchanged_context_outlives_compaction(talk, server):
     assert all(str(request.said).count("freeze") == 1 for request in server.requests if request.tools)
 
 
-def test_an_async_source_runs_on_the_steps_own_thread(talk, server):
+def test_an_async_source_runs_where_async_tools_do(talk, server):
     talk(context=[f"{HERE}:thread"]).step()
-    assert f"On {threading.current_thread().name}." in server.requests[0].said[-1]
+    assert "On tarry-async-tools." in server.requests[0].said[-1]
+
+
+def test_a_source_that_hangs_is_left_behind(talk):
+    chat, release = talk(model={"timeout": 0.1}, context=[f"{HERE}:stuck"]), threading.Event()
+    chat.run.metadata = {"release": release}
+    outcome = chat.step()
+    release.set()
+    assert isinstance(outcome, TryAgain) and "did not return" in outcome.cause
 
 
 @pytest.mark.parametrize(("metadata", "cause"), [({}, "KeyError"), ({"context": 3}, "not int")])
@@ -132,6 +141,20 @@ def test_streamed_text_is_published_and_reasoning_is_not(talk, server, redis, wi
         chat.step()
         until(heard_all)
     assert {(delta["step_id"], delta["attempt"]) for delta in deltas} == {(f"{chat.run.id}.1", 1)}
+
+
+def test_no_text_is_published_where_it_could_hold_a_masked_value(talk, redis):
+    masking, plain = (
+        talk(None, model={"script": [{"text": t}], "stream": True}) for t in ("hunter2", "hello")
+    )
+    masking.version = masking.version.model_copy(update={"tools": (ToolSpec(name="log_in", show=()),)})
+    plain.models = masking.models
+    with redis.client().pubsub() as channel:
+        channel.subscribe(delta_channel(masking.run.id), delta_channel(plain.run.id))
+        until(channel.get_message)
+        masking.step()
+        plain.step()
+        assert json.loads(until(lambda: channel.get_message(True))["data"])["text"] == "hello"
 
 
 def test_a_frozen_redis_does_not_hold_up_a_stream(talk, server, redis):

@@ -13,6 +13,7 @@ from tarry.machine.outcomes import Failed, Outcome, PutBack, Replied, TryAgain
 from tarry.machine.records import Message
 from tarry.settings import Settings
 from tarry.versions import Version
+from tarry_worker.bodies import Bodies
 from tarry_worker.models import sources
 from tarry_worker.models.cache import HistoryCache
 from tarry_worker.models.causes import safe_cause
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
 class Models:
     """One for each worker."""
 
-    def __init__(self, store: "Store", settings: Settings) -> None:
+    def __init__(self, store: "Store", settings: Settings, bodies: Bodies | None = None) -> None:
+        """`bodies` runs context sources. Given the tools' own, async sources share their event loop."""
+        self._bodies = bodies or Bodies()
         self._db = store.db
         self._settings = settings
         self._histories = HistoryCache(store.db)
@@ -65,7 +68,10 @@ class Models:
             if version.output is not None:
                 resolve(version.output)
             script = script_of(version)
-            context = sources.gather(version, ctx)
+            context = ""
+            if version.context:
+                context = sources.gather(version, ctx, self._bodies)
+                claim.allow(version.model.timeout)
             with self._histories.borrow(claim.conversation, result_limit(version)) as history:
                 if script is None:
                     outcome = self._real().step(claim, history, context, self._publisher(claim))
@@ -95,7 +101,7 @@ class Models:
             return self._providers
 
     def _publisher(self, claim: "Claim") -> Callable[[str], None] | None:
-        if not claim.version.model.stream:
+        if not claim.version.model.stream or _masks_values(claim):
             return None
         with self._lock:
             if self._deltas is None:
@@ -103,3 +109,9 @@ class Models:
 
                 self._deltas = Deltas(self._settings.require("broker_url"))
             return partial(self._deltas.send, claim.step.id, claim.step.attempt)
+
+
+def _masks_values(claim: "Claim") -> bool:
+    """A masked value could be split across deltas, or come before the call that makes it known."""
+    tools = (tool for version in (claim.version, *claim.ancestors) for tool in version.tools)
+    return bool(claim.conversation.masked_values) or any(tool.show is not None for tool in tools)
