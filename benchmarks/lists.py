@@ -55,7 +55,7 @@ def measure(stack: Stack, count: int) -> None:
     report("one run", lambda: [ann.get_run(run.id)])
     report("runs", lambda: ann.runs(limit=100))
     report("runs of a conversation", lambda: ann.runs(conversation_id=run.conversation_id, limit=100))
-    for status in ("waiting", "queued", "running", "failed"):
+    for status in ("waiting", "queued", "running", "completed", "failed"):
         report(f"runs that are {status}", lambda status=status: ann.runs(status=status, limit=100))
     report("runs of an agent that has none", lambda: ann.runs(agent="other", limit=100))
     report("interactions", lambda: ann.interactions(limit=100))

@@ -1,10 +1,13 @@
 """The one way from the event loop to the store, whose calls all block."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial, wraps
 from typing import ParamSpec, TypeVar
 
 import anyio.to_thread
+from anyio.lowlevel import RunVar
 
 from tarry.errors import DatabaseAway
 
@@ -12,13 +15,35 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 # Seconds. A frozen Postgres keeps its connections open, so only a deadline can tell.
-DEADLINE = 10
+DEADLINE = 8
+THREADS = 32
+
+
+@dataclass
+class _Line:
+    """Calls that wait for a thread. Once one finds Postgres away, those in line need not each find out."""
+
+    turns: asyncio.Semaphore
+    failures: int = 0
+
+
+_line: RunVar[_Line] = RunVar("line")
 
 
 async def in_thread(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
-    with anyio.move_on_after(DEADLINE):
-        return await anyio.to_thread.run_sync(partial(work, *args, **kwargs), abandon_on_cancel=True)
-    raise DatabaseAway(f"Postgres did not answer within {DEADLINE} seconds.")
+    if (line := _line.get(None)) is None:
+        _line.set(line := _Line(asyncio.Semaphore(THREADS)))
+    failures = line.failures
+    async with line.turns:
+        if line.failures != failures:
+            raise DatabaseAway("Postgres did not answer the calls ahead of this one.")
+        try:
+            with anyio.move_on_after(DEADLINE):
+                return await anyio.to_thread.run_sync(partial(work, *args, **kwargs), abandon_on_cancel=True)
+            raise DatabaseAway(f"Postgres did not answer within {DEADLINE} seconds.")
+        except DatabaseAway:
+            line.failures += 1
+            raise
 
 
 def threaded(endpoint: Callable[Params, Result]) -> Callable[Params, Awaitable[Result]]:

@@ -55,7 +55,7 @@ class Events(Scope):
             ("(at, run_id, seq) > (%(at)s, %(run)s, %(seq)s)", after),
         )
         at, run, seq = after or (None, None, None)
-        rows = self._rows(
+        rows = self._search(
             f"SELECT * FROM tarry.events WHERE {where} ORDER BY at, run_id, seq LIMIT {paging.limit + 1:d}",
             run_id=run_id,
             actor=actor,

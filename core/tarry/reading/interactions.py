@@ -19,7 +19,9 @@ CARD = """i.*, coalesce(i.expires_at <= tarry.now(), false) AS overdue, (
 ) AS lineage"""
 
 # Says in SQL what `votes.objection` says of one interaction, so that an inbox can be paged.
+# The first line adds nothing but the use of interactions_by_audience.
 _MINE = """
+tarry.audience(i.kind, i.approvers, i.requested_by) && %(audiences)s::text[] AND
 coalesce(i.expires_at, 'infinity') > tarry.now() AND %(subject)s <> ALL(i.voters) AND (
     %(decides)s AND (i.approvers = '{}' OR i.approvers && %(groups)s::text[]) AND %(subject)s <> ALL(i.barred)
     OR i.kind = 'question' AND i.requested_by = %(subject)s
@@ -54,7 +56,7 @@ class Interactions(Scope):
             pending = "i.status = 'pending'"
             beyond = f"({order}) > (coalesce(%(expires)s::timestamptz, 'infinity'), %(created)s, %(id)s)"
         else:
-            order = "i.created_at DESC, i.id DESC"  # interactions_by_tenant
+            order = "i.created_at DESC, i.id DESC"  # interactions_by_tenant, or interactions_settled
             pending = "true"
             beyond = "(i.created_at, i.id) < (%(created)s, %(id)s)"
         where = all_of(
@@ -66,7 +68,7 @@ class Interactions(Scope):
             (beyond, after),
         )
         expires, created, last_id = after or (None, None, None)
-        rows = self._rows(
+        rows = self._search(
             f"SELECT {CARD} FROM tarry.interactions i WHERE {where}"
             f" ORDER BY {order} LIMIT {paging.limit + 1:d}",
             status=status,
@@ -127,6 +129,11 @@ def _voter(actor: records.Actor) -> dict[str, object]:
     return {
         "subject": actor.subject,
         "groups": list(actor.groups),
+        "audiences": [
+            f" user {actor.subject}",
+            *([" anyone", *actor.groups] if actor.has("decide") else []),
+            *([" admin"] if actor.has("admin") else []),
+        ],
         "decides": actor.has("decide"),
         "admin": actor.has("admin"),
     }

@@ -37,6 +37,21 @@ _UNSERVED = f"""ARRAY(
 _IN_CONVERSATION = """(r.root_id, r.conversation_id) = (
     SELECT root_id, id FROM tarry.conversations WHERE tenant = %(tenant)s AND name = %(conversation)s)"""
 
+# An index on status would slow every transition. Each status implies one of these, which has an index.
+_MOVING = """r.id IN (
+    SELECT run_id FROM tarry.steps WHERE state = 'ready'
+    UNION ALL SELECT run_id FROM tarry.steps WHERE lease_until IS NOT NULL
+    UNION ALL SELECT id FROM tarry.runs WHERE enqueued)"""
+_ENDED_EARLY = "r.ended_at IS NOT NULL AND (r.stop_reason = 'completed') = false"
+_NARROWER: dict[str | None, str] = {
+    "queued": _MOVING,
+    "running": _MOVING,
+    "waiting": "r.ended_at IS NULL AND NOT r.enqueued",
+    "completed": "r.ended_at IS NOT NULL AND r.stop_reason = 'completed'",
+    "failed": _ENDED_EARLY,
+    "cancelled": _ENDED_EARLY,
+}
+
 _KEY = TypeAdapter(tuple[AwareDatetime, Text])
 
 
@@ -56,17 +71,17 @@ class Runs(Interactions):
         agent: str | None = None,
         conversation_id: str | None = None,
     ) -> Page[Run]:
-        """Newest first. Served by runs_by_tenant, or for one conversation by runs_by_root."""
+        """Newest first. Served by runs_by_tenant, runs_ended, or for one conversation runs_by_root."""
         after = paging.after(_KEY)
         where = all_of(
             ("r.tenant = %(tenant)s", True),
-            ("r.status = %(status)s", status),
+            (f"r.status = %(status)s AND {_NARROWER.get(status, 'true')}", status),
             ("r.agent = %(agent)s", agent),
             (_IN_CONVERSATION, conversation_id),
             ("(r.created_at, r.id) < (%(created)s, %(id)s)", after),
         )
         created, last_id = after or (None, None)
-        rows = self._rows(
+        rows = self._search(
             f"SELECT {_RUN} FROM tarry.runs r WHERE {where}"
             f" ORDER BY r.created_at DESC, r.id DESC LIMIT {paging.limit + 1:d}",
             status=status,

@@ -42,3 +42,8 @@ class Scope:
 
     def _rows(self, sql: str, **params: object) -> list[Row]:
         return self.db.rows(sql, {"tenant": self.tenant, **params})
+
+    def _search(self, sql: str, **params: object) -> list[Row]:
+        """For a filtered list. Its best plan depends on how rare the values are, so it is never prepared."""
+        with self.db.transaction() as connection:
+            return connection.execute(sql, {"tenant": self.tenant, **params}, prepare=False).fetchall()

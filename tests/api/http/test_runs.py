@@ -170,6 +170,25 @@ def test_lists_are_filtered_and_the_most_urgent_interaction_comes_first(ann):
     assert ann.items("/v1/audit", since="2020-01-01") == ann.items("/v1/audit")
 
 
+def test_a_run_is_listed_under_its_status_whichever_that_is(ann):
+    def status(run):
+        return ann.read(f"/v1/runs/{run['id']}")["status"]
+
+    holding, stranded, cancelled = ann.start("holder"), ann.start("stranded"), ann.settle("release")
+    ann.post(f"/v1/runs/{cancelled['id']}/cancel")
+    until(lambda: status(holding) == status(stranded) == "running")
+    expected = {
+        "running": [stranded, holding],
+        "queued": [ann.start("plain", conversation_id=holding["conversation_id"], on_busy="enqueue")],
+        "waiting": [ann.settle("release")],
+        "completed": [ann.settle("plain")],
+        "failed": [ann.settle("counter", limits={"model_steps": 1})],
+        "cancelled": [cancelled],
+    }
+    for name, runs in expected.items():
+        assert [run["id"] for run in ann.items("/v1/runs", status=name)] == [run["id"] for run in runs], name
+
+
 def test_mine_lists_what_the_state_machine_would_let_each_person_decide(stack, tenant, user):
     people = {
         "asker": user("asker", roles=["run"]),
