@@ -48,6 +48,24 @@ def build(ctx: ToolContext):
     return tarry.Defer()
 """
 
+TALKER = """
+import asyncio
+from pathlib import Path
+
+from pydantic_ai.models.function import FunctionModel
+
+
+async def talk(messages, info):
+    while not Path("hush").exists():
+        yield "murmur "
+        await asyncio.sleep(0.05)
+    yield "amen"
+
+
+def build():
+    return FunctionModel(stream_function=talk)
+"""
+
 
 def agent(name, tool=None, args=None, said="", **keys):
     """An agent that calls one tool and answers with its result. JSON is YAML."""
@@ -64,6 +82,8 @@ TWO_SRES = {"approvers": ["sre"], "quorum": 2, "expires_after": "3d", "message":
 SHOWN = ["service", "version", "replicas", "notes"]
 PROJECT = {
     "tools.py": TOOLS,
+    "talker.py": TALKER,
+    **agent("talker", model={"use": "talker:build", "stream": True}),
     **agent("hello", description="Says hello."),
     **agent("release", {"use": "tools:deploy"}, SHIP, "I will deploy it."),
     **agent(

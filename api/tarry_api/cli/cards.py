@@ -56,7 +56,8 @@ def interaction_card(interaction: Interaction) -> Panel:
             parts += _argument(name, value)
         parts += [line(f"  {name} is masked", "dim") for name in interaction.masked]
     if interaction.prompt:
-        parts.append(_quoted(interaction.prompt))
+        gap = 0 if interaction.kind in ("question", "review") else 1
+        parts.append(Padding(plain(interaction.prompt), (gap, 0, 0, 2)))
     parts += [Verbatim(f"{number}. {_literal(each)}") for number, each in enumerate(interaction.options, 1)]
     if interaction.preview:
         parts += [line("Preview", "dim"), Verbatim(interaction.preview.rstrip("\n"), "  │ ")]
@@ -104,10 +105,6 @@ def _argument(name: str, value: Any) -> list[RenderableType]:
 def _literal(value: Any) -> str:
     """As JSON, so that "5" and 5 differ, and spaces at the ends show."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def _quoted(text: str) -> RenderableType:
-    return Padding(plain(text), (0, 0, 0, 2))
 
 
 def _particulars(interaction: Interaction) -> RenderableType:

@@ -1,5 +1,6 @@
 """`tarry chat`. What is typed at `you>` goes to the model, and is never a decision."""
 
+import re
 import shlex
 import sys
 import uuid
@@ -19,7 +20,7 @@ from tarry_api.cli.narration import Narrator
 from tarry_api.cli.options import Json
 from tarry_api.cli.prompt import ask
 from tarry_api.cli.standing import require_completed, standing
-from tarry_api.cli.terminal import as_text, emit, emit_json, note
+from tarry_api.cli.terminal import as_text, emit, emit_json, note, tell
 
 _STILL_LIVE = "The run goes on. Enter returns to it, text steers it, /cancel ends it."
 
@@ -37,10 +38,10 @@ def chat(
         if agent not in (names := [each.name for each in client.agents()]):
             raise TarryError(f"There is no agent {agent!r}. The agents are: {', '.join(names) or 'none'}.")
         talk = Chat(client, agent, conversation or f"chat_{uuid.uuid4().hex[:12]}", as_json)
-        if talk.interactive:
-            talk.converse()
-        else:
-            talk.read_lines()
+        try:
+            return talk.converse() if talk.interactive else talk.read_lines()
+        except UnicodeDecodeError as error:
+            raise TarryError(f"Standard input is not {error.encoding} text.") from None
 
 
 class Chat:
@@ -66,10 +67,14 @@ class Chat:
         with suppress(EOFError, KeyboardInterrupt):
             while (text := input("\nyou> ").strip()) != "/quit":
                 self._take(text)
-        emit(f"\n{standing(self.live)}" if self.live else "")
-        emit(f"To go on: {shlex.join(['tarry', 'chat', self.agent, '--conversation', self.conversation])}")
+        again = shlex.join(["tarry", "chat", self.agent, "--conversation", self.conversation])
+        emit(f"\nTo go on: {again}")
+        if self.live:
+            tell(standing(self.client.get_run(self.live.id)))
 
     def _take(self, text: str) -> None:
+        if re.fullmatch(r"/[a-z?]+", text) and text != "/cancel":
+            return emit("The commands are /cancel and /quit. A decision is typed under its card.")
         try:
             if text == "/cancel":
                 self._cancel()
@@ -78,8 +83,9 @@ class Chat:
             if self.live and (run := self._follow(self.live)).ended:
                 self.live = None
                 if run.status != "completed":
-                    emit(standing(run))
+                    tell(standing(run))
         except KeyboardInterrupt:
+            self.narrator.interrupted()
             emit("")
         except (Conflict, Forbidden, InvalidRequest, Unavailable) as error:
             note(str(error))

@@ -4,11 +4,10 @@ from rich.table import Table
 
 from tarry.resources import Event, Interaction, Run
 from tarry_api.cli.sentences import sentence
+from tarry_api.cli.speech import Speech
 from tarry_api.cli.standing import standing
 from tarry_api.cli.terminal import as_text, brief, emit, line
 
-# Every line of the model's text starts with this, so that none can pass for an event or a card.
-GUTTER = "│ "
 _UNTOLD = {"step.claimed", "step.proposed", "interaction.closed"}
 _UNTOLD_IN_CHAT = _UNTOLD | {"run.created", "run.steered", "run.ended", "interaction.opened"}
 
@@ -21,14 +20,14 @@ class Narrator:
         # The latest attempt whose text was streamed, and that text.
         self._speaker: tuple[str | None, int] | None = None
         self._spoken = ""
-        self._mid_line = False
+        self._speech = Speech()
 
     def event(self, event: Event) -> None:
         if event.type == "text.delta":
             return self._delta(event)
         self.last_seq = event.seq or self.last_seq
         if self._tells(event):
-            self.break_line()
+            self._speech.end_line()
             by_a_person = event.actor != "tarry" and not event.actor.startswith(("worker:", "agent:"))
             who = f"{event.actor} " if by_a_person and not event.type.startswith("step.") else ""
             text = who + sentence(event.type, event.data)
@@ -41,28 +40,26 @@ class Narrator:
         fresh = [each for each in run.interactions if (each.id, each.revision) not in self._offered]
         still = not run.ended and (run.waiting_on or run.status == "queued" or run.cancel_requested)
         if still and not fresh and self._standing != standing(run):
-            self.break_line()
+            self._speech.end_line()
             self._log("·" if self._chat else " " * 8, standing(run))
         self._standing = standing(run)
         if fresh or run.ended:
-            self.break_line()
+            self._speech.end_line()
         return fresh
+
+    def interrupted(self) -> None:
+        self._speech.end_line()
 
     def offered(self, interaction: Interaction) -> None:
         self._offered.add((interaction.id, interaction.revision))
 
     def say(self, text: str) -> None:
         """The model's committed text, unless the same has just been shown. Deltas may have been lost."""
-        self.break_line()
+        self._speech.end_line()
         if text.strip() != self._spoken.strip():
             self._spoken = ""
             self._write(text)
-            self.break_line()
-
-    def break_line(self) -> None:
-        if self._mid_line:
-            emit("")
-        self._mid_line = False
+            self._speech.end_line()
 
     def _tells(self, event: Event) -> bool:
         if event.type == "step.ended" and "tool" not in event.data:
@@ -74,16 +71,13 @@ class Narrator:
     def _delta(self, event: Event) -> None:
         speaker = (event.step_id, event.data["attempt"])
         if speaker != self._speaker:
-            self.break_line()
+            self._speech.end_line()
             self._speaker, self._spoken = speaker, ""
         self._write(event.data["text"])
 
     def _write(self, text: str) -> None:
         self._spoken += text
-        *whole, rest = text.split("\n")
-        for piece in [*(each + "\n" for each in whole), *filter(None, [rest])]:
-            emit(piece if self._mid_line else GUTTER + piece, end="")
-            self._mid_line = not piece.endswith("\n")
+        self._speech.write(text)
 
     def _log(self, mark: str, text: str) -> None:
         row = Table.grid(padding=(0, 1))

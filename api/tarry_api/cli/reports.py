@@ -29,6 +29,7 @@ from tarry_api.cli.terminal import (
     since,
     state,
     table,
+    tell,
     until,
     when,
 )
@@ -90,7 +91,8 @@ def show(
         if as_json:
             return emit_json({**run.model_dump(), "steps": list(client.steps(id))})
         numbered = deque(enumerate(client.steps(id)), None if every_step else RECENT_STEPS)
-    emit(standing(run) + "\n")
+    tell(standing(run))
+    emit("")
     emit(_run_facts(run))
     if numbered:
         emit(f"\n({count(numbered[0][0], 'earlier step')}: --all lists them)" if numbered[0][0] else "")

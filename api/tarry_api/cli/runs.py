@@ -14,7 +14,7 @@ from tarry.tools import IMAGE_TYPES, MAX_IMAGE_BYTES, Image
 from tarry_api.cli.cards import emit_card
 from tarry_api.cli.options import Json, RunId, Timeout, pairs
 from tarry_api.cli.standing import require_completed, standing
-from tarry_api.cli.terminal import as_text, emit, emit_json, note
+from tarry_api.cli.terminal import as_text, emit, emit_json, note, tell
 
 # Seconds of waiting, after which a person is told what the run is doing.
 PATIENCE = 5
@@ -72,7 +72,7 @@ def steer(run_id: RunId, input: Input, images: Images = None, as_json: Json = Fa
         steered = client.steer(run_id, _text(input), images=[_image(path) for path in images or ()])
     if as_json:
         return emit_json(steered)
-    emit(f"The model will read that at its next step. {standing(steered)}")
+    tell(f"The model will read that at its next step. {standing(steered)}")
 
 
 def cancel(
@@ -87,7 +87,7 @@ def cancel(
         after = client.cancel(run_id, reason, wait=wait or timeout is not None, timeout=timeout)
     if as_json:
         return emit_json(after)
-    emit(standing(after))
+    tell(standing(after))
 
 
 def fork(
@@ -113,17 +113,19 @@ def recover(
         step = client.recover(step_id, attempt)
         if as_json:
             return emit_json(step)
-        emit(f"Attempt {attempt} of {step.id} has lost its claim. {standing(client.get_run(step.run_id))}")
+        tell(f"Attempt {attempt} of {step.id} has lost its claim. {standing(client.get_run(step.run_id))}")
 
 
 def _see_through(client: Client, run: Run, detach: bool, timeout: float | None, as_json: bool) -> None:
     if detach:
         return emit_json(run) if as_json else emit(run.id)
-    # The ID is told at once, so that an interrupted wait does not lose it.
     if sys.stderr.isatty():
         note(f"Started {run.id}. Ctrl-C stops the waiting, not the run.")
     try:
         run = _wait(client, run.id, timeout)
+    except KeyboardInterrupt:
+        note(f"The run goes on: tarry show {run.id}")
+        raise
     except WaitTimeout as error:
         if as_json:
             emit_json(error.run or run)

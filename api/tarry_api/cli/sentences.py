@@ -51,9 +51,10 @@ def sentence(type: str, data: Mapping[str, Any]) -> str:
         case "step.late_result":
             fate = "settled the step" if data.get("settled") else "was only logged"
             return f"a late result of {tool} {fate}{error or _after(data.get('result'))}"
+        case "step.ended" if data["state"] in ("skipped", "unknown"):
+            return f"{tool}{error}"
         case "step.ended":
-            ending = {"skipped": "was skipped", "unknown": "has an unknown outcome"}
-            return f"{tool} {ending.get(data['state'], data['state'])}{error or _after(data.get('result'))}"
+            return f"{tool} {data['state']}{error or _after(data.get('result'))}"
         case "interaction.opened":
             return _request(data)
         case "interaction.decided":

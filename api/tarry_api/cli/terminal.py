@@ -33,6 +33,11 @@ def emit(content: RenderableType, end: str = "\n") -> None:
     console.print(content)
 
 
+def tell(sentence: str) -> None:
+    """Broken between words on a terminal, and one line for a pipe."""
+    emit(line(sentence) if sys.stdout.isatty() else sentence)
+
+
 def note(text: str) -> None:
     """Say something that is not part of the command's result."""
     print(reveal(text, one_line=True), file=sys.stderr, flush=True)

@@ -69,7 +69,8 @@ def _still(run_id: str, run: Run | None, timeout: float) -> str:
     if run is None:
         return f"The server gave no answer about run {run_id} within {spell(timeout)}."
     cancel = " Its cancel request stands." if run.cancel_requested else ""
-    return f"Run {run_id} is still {run.status} after {spell(timeout)}.{cancel}"
+    why = f" Waiting on: {run.waiting_on}" if run.waiting_on else ""
+    return f"Run {run_id} is still {run.status} after {spell(timeout)}.{cancel}{why}"
 
 
 async def stream(session: Session, run_id: str, after: int) -> AsyncGenerator[Event, None]:

@@ -15,6 +15,7 @@ from tarry.text import reveal
 from tarry_api.cli.cards import emit_card
 from tarry_api.cli.edits import edited
 from tarry_api.cli.narration import Narrator
+from tarry_api.cli.speech import Speech
 from tests.support.desk import HOSTILE
 
 NOW = datetime.now(UTC)
@@ -151,3 +152,18 @@ def test_the_answer_is_shown_whole_and_once_whichever_deltas_came(capsys, deltas
     ids = {"id": "run_1", "agent_version": "1", "conversation_id": "c"}
     narrator.look(Run(**ids, **WHERE, status="completed", output="one\ntwo", ended_at=NOW))
     assert capsys.readouterr().out == shown
+
+
+def test_on_a_terminal_no_line_of_streamed_text_escapes_its_gutter(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    text = "several words " * 20 + " " * 200 + "漢" * 99 + "\t" * 30 + HOSTILE
+    speech = Speech()
+    for start in range(0, len(text), 3):
+        speech.write(text[start : start + 3])
+    speech.end_line()
+    rows = capsys.readouterr().out.splitlines()
+    assert all(row.startswith("│ ") and cell_len(row) <= 80 for row in rows)
+    words = " ".join(row[2:] for row in rows).split()
+    assert words[:40] == ["several", "words"] * 20
+    assert "".join(words) == "".join(reveal(text).split())

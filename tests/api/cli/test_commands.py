@@ -194,6 +194,7 @@ def test_a_chat_without_a_terminal_makes_a_run_of_each_line(tarry, client):
     assert tarry("chat", "hello", "--conversation", "piped", input=b"a\n\nb\n").out == "│ Hello.\n" * 2
     assert [run.title for run in client.runs(conversation_id="piped")] == ["b", "a"]
     assert tarry("chat", "hello", "--json", input=b"a\n").lines[-1]["type"] == "run.ended"
+    assert "not utf-8" in tarry("chat", "hello", input=b"\xff\n").cause
 
 
 class Terminal:
@@ -228,6 +229,15 @@ class Terminal:
     def answer(self, prompt, text):
         self.expect(prompt)
         self.type(text)
+
+
+def test_watch_shows_text_before_the_model_has_finished(stack, client):
+    run = client.start("talker", "Go.")
+    with Terminal(stack, "watch", run.id) as watch:
+        watch.expect("│ murmur")
+        (stack.dir / "hush").touch()
+        watch.expect("amen")
+        assert watch.process.wait(60) == 0
 
 
 def test_chat_text_is_never_a_decision_and_an_inline_edit_is(stack, client):
