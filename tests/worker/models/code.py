@@ -1,12 +1,15 @@
 """Users' code that the agents in these tests name."""
 
 import asyncio
+import os
 import threading
 from decimal import Decimal
 
 from pydantic import BaseModel, field_validator
 from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.models import infer_model
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 HERE = "tests.worker.models.code"
 
@@ -40,6 +43,11 @@ def echo():
         return ModelResponse([TextPart(f"You said: {messages[-1].parts[-1].content}")])
 
     return FunctionModel(reply)
+
+
+def plain_openai():
+    provider = OpenAIProvider(base_url=os.environ["OUR_URL"], api_key="none")
+    return infer_model(os.environ["OUR_NAME"], lambda _: provider)
 
 
 def no_model():

@@ -134,13 +134,16 @@ def test_one_result_larger_than_the_window_is_survived(talk, server):
     assert [type(chat.step("x" * 50_000)) for _ in range(4)] == [Replied, Overflowed, Compacted, Replied]
 
 
-def test_an_input_larger_than_the_window_fails_with_the_cause(talk, server):
-    server.window = 1_000
-    chat = talk(input="word " * 5_000)
+def test_an_input_larger_than_the_window_fails_its_run_but_not_the_next(talk, server):
+    server.window = 2_000
+    chat = talk(input="word " * 50_000)
     assert isinstance(chat.step(), Overflowed)
     outcome = chat.step()
     assert isinstance(outcome, Failed) and "too long" in outcome.cause
     assert len(server.requests) == 1
+
+    chat.begin("Forget that.")
+    assert [type(chat.step()) for _ in range(3)] == [Overflowed, Compacted, Replied]
 
 
 def test_an_input_over_the_budget_does_not_turn_every_step_into_a_summary(talk, server):

@@ -18,9 +18,16 @@ every_wire = pytest.mark.parametrize("agent", WIRES)
 KEY = "key-that-must-not-leak"
 DEPLOY = Call("deploy", {"env": "dev"})
 CODE = """
-    import json, os
+    import json, os, sys
     from pydantic import BaseModel
     from tarry import Image, ToolContext, tool
+
+    def note_host(event, args):
+        if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(args[1], tuple)):
+            with open("hosts.txt", "a") as hosts:
+                print(args[0] if event == "socket.getaddrinfo" else args[1][0], file=hosts)
+
+    sys.addaudithook(note_host)
 
     class Report(BaseModel):
         cause: str
@@ -170,6 +177,12 @@ def test_retries_are_rows_and_an_approved_tool_is_not_repeated(stack, client, se
     assert settled(client, run).output == "Live."
     assert sum(s.attempt for s in client.steps(run.id) if s.kind == "model") == len(server.requests) == 4
     assert deploys(stack, run) == ["dev"]
+
+
+@every_wire
+def test_a_worker_contacts_no_host_but_its_own_servers(stack, client, server, agent):
+    assert settled(client, client.start(agent, "Go.")).output == "Done."
+    assert set((stack.dir / "hosts.txt").read_text().split()) == {"127.0.0.1"}
 
 
 def test_a_run_ends_when_attempts_run_out(stack, client, server):

@@ -6,7 +6,7 @@ import pytest
 from tarry.broker import delta_channel
 from tarry.machine.outcomes import Failed, TryAgain
 from tarry.versions import ToolSpec
-from tests.support.model_server import WIRES, Call, Reply
+from tests.support.model_server import WIRES, Call, Error, Reply
 from tests.support.stack import until
 from tests.worker.models.code import HERE, Report
 
@@ -40,6 +40,23 @@ def test_tarry_scripts_replaces_a_listed_agents_model_at_each_step(talk, server,
 def test_a_factory_gives_the_model(talk):
     assert talk(None, model={"use": f"{HERE}:echo"}).step().output == "You said: Begin."
     assert "not str" in talk(None, model={"use": f"{HERE}:no_model"}).step().cause
+
+
+@pytest.mark.parametrize("wire", ["chat", "responses"])
+def test_a_named_model_sends_what_an_untouched_sdk_does(talk, server, wire, monkeypatch):
+    settings = {"extra_body": {"top_k": 3}}
+    named = talk(wire, model={"settings": settings})
+    monkeypatch.setenv("OUR_URL", named.version.model.base_url)
+    monkeypatch.setenv("OUR_NAME", named.version.model.name)
+    plain = talk(None, model={"use": f"{HERE}:plain_openai", "settings": settings})
+    server.play(Reply("Looking.", [Call("look", {"at": "a"})], thinking="Hm."), Error(500), Error(500))
+    named.step(images=(named.image(b"chart"),))
+    named.step()
+    named.version = plain.version
+    named.step()
+
+    _, ours, theirs = server.requests
+    assert ours.body == theirs.body and ours.body["top_k"] == 3
 
 
 @pytest.fixture

@@ -50,13 +50,13 @@ def plan(history: History, fixed: int, budget: float, *, refused: bool) -> Short
 
 def _known_to_fit(history: History, fixed: int) -> float:
     """Providers do not say what their limit is in any one way, but the previous request was within it."""
-    whole = fixed + history.tokens
-    accepted = whole
+    accepted = fixed + history.tokens
+    least = min(accepted / 2, _SMALLEST_WINDOW)
     for entry in reversed(history.entries):
         accepted -= entry.tokens
-        if entry.role == "assistant" and entry.seq > history.compacted_at:
-            return max(accepted, min(whole / 2, _SMALLEST_WINDOW))
-    return whole / 2
+        if entry.role == "assistant":
+            return max(accepted, least)
+    return least
 
 
 def _cut(entries: list[Entry], budget: float, refused: bool) -> int:

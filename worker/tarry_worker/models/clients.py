@@ -32,7 +32,10 @@ def connect(spec: ModelSpec) -> Client:
         raise SetupError(f"{spec.use} must return a Pydantic AI model, not {type(model).__name__}.")
 
     settings: dict[str, Any] = dict(spec.settings)
-    sdk = getattr(model, "client", None)
+    sdk: Any = getattr(model, "client", None)
+    if factory is None and type(sdk).__name__ == "AsyncOpenAI":
+        _send_as_given(sdk.chat.completions, "messages", "tools")
+        _send_as_given(sdk.responses, "input", "tools")
     if sdk is not None and hasattr(sdk, "max_retries"):
         # The setting would do the same, by copying the SDK's client for each request.
         sdk.max_retries = 0
@@ -40,6 +43,22 @@ def connect(spec: ModelSpec) -> Client:
     else:
         settings["max_retries"] = 0
     return Client(model, cast(ModelSettings, settings))
+
+
+def _send_as_given(resource: Any, *names: str) -> None:
+    """Move these lists to `extra_body`, which gives the same JSON.
+
+    OpenAI's SDK otherwise walks every message against its type annotations, on the shared event loop,
+    and changes nothing. With a long history that is most of a request's CPU.
+    """
+    create = resource.create
+
+    def create_as_given(**options: Any) -> Any:
+        lists = {name: options[name] for name in names if isinstance(options.get(name), list)}
+        extra_body = lists | (options.get("extra_body") or {})
+        return create(**options | {name: [] for name in lists} | {"extra_body": extra_body})
+
+    resource.create = create_as_given
 
 
 def _provider(name: str, spec: ModelSpec) -> Provider[Any]:

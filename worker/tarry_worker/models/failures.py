@@ -11,9 +11,7 @@ from tarry_worker.models.causes import safe_cause
 
 _MAX_RETRY_AFTER = 24 * 3600
 # How servers that Pydantic AI does not know, such as llama.cpp and LM Studio, say it.
-_TOO_LONG = re.compile(
-    r"exceed.{0,40}context|context.{0,40}(exceed|overflow)|prompt is too long", re.IGNORECASE
-)
+_TOO_LONG = re.compile("context[ _](length|size|window|limit)|prompt is too long", re.IGNORECASE)
 
 
 def outcome_of_error(error: Exception, spec: ModelSpec) -> Failed | Overflowed | TryAgain:
