@@ -1,6 +1,6 @@
 """Named points at which a test can have this process killed.
 
-TARRY_FAULT is `POINT` or `POINT:LABEL`. The label is a tool's name, `model`, `run` or `decision`.
+TARRY_FAULT is `POINT` or `POINT:LABEL`. The label is a tool's name, `decision`, or else the agent's.
 """
 
 import os

@@ -43,8 +43,8 @@ class Executor:
         self._store = store
         self._project = project
         self._leases = leases
-        self.models = Models(store, settings)
         self.tools = ToolSteps(store, project)
+        self.models = Models(store, settings, self.tools.bodies)
         self.watchers: list[Watcher] = []
         self.draining = threading.Event()
 

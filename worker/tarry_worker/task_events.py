@@ -31,15 +31,15 @@ class TaskEvents:
         began, step = time.time(), claim.step
         name = f"tool.{step.tool}" if step.tool else f"model.{claim.run.agent}"
         retries = max(step.attempt - 1, 0)
-        self._add("task-received", task_id, name=name, args=repr((step.id,)), kwargs="{}", retries=retries)
-        self._add("task-started", task_id)
+        self.add("task-received", task_id, name=name, args=repr((step.id,)), kwargs="{}", retries=retries)
+        self.add("task-started", task_id)
 
         def finished(outcome: Outcome | None, after: Step | None) -> None:
             state = after.state if after else "not run"
             if state in ("failed", "unknown") or isinstance(outcome, Crashed | Failed | TryAgain):
-                self._add("task-failed", task_id, exception=f"The attempt failed, and the step is {state}.")
+                self.add("task-failed", task_id, exception=f"The attempt failed, and the step is {state}.")
             else:
-                self._add("task-succeeded", task_id, result=state, runtime=time.time() - began)
+                self.add("task-succeeded", task_id, result=state, runtime=time.time() - began)
 
         return finished
 
@@ -66,5 +66,5 @@ class TaskEvents:
                 self._dispatcher.connection.collect()
             self._dispatcher = None
 
-    def _add(self, type: str, task_id: str, **fields: Any) -> None:
+    def add(self, type: str, task_id: str, **fields: Any) -> None:
         self._waiting.append((type, {"uuid": task_id, "timestamp": time.time(), **fields}))

@@ -38,7 +38,7 @@ def raised(error: BaseException, step_id: str) -> outcomes.Outcome:
     if isinstance(error, Retry):
         return outcomes.TryAgain(_words(error) or "The tool asked for another attempt.", error.after)
     log_failure(error, f"The tool of step {step_id}")
-    return outcomes.Crashed(f"It raised {type(error).__name__}: {_words(error)}".removesuffix(": "))
+    return outcomes.Crashed(f"It raised {type(error).__name__}: {_words(error)}".rstrip(":. ") + ".")
 
 
 def log_failure(error: BaseException, who: str) -> None:

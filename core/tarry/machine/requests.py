@@ -30,7 +30,7 @@ def start(
     _check_limits(request)
     if not enqueue:
         _require_idle(tx, 'Steer that run, or send on_busy: "enqueue".')
-    run = create(tx, tx.root, request, text)
+    run = create(tx, tx.root, request, text, input=shorten(text, 2000))
     _say(tx, run, request.actor, text, images)
     return run.id
 

@@ -6,6 +6,7 @@ No transaction stays open while Python runs, so a frozen or dead process can hol
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Generic, Self
@@ -65,6 +66,8 @@ class Store:
         self.db = db
         self.broker = broker
         self.catalog = Catalog(db)
+        # Told of each committed transition.
+        self.listeners: list[Callable[[Transition], None]] = []
         # Threads that lost a race take turns, so that many results for one run do not all retry at once.
         self._turns = [threading.Lock() for _ in range(64)]
 
@@ -151,6 +154,8 @@ class Store:
             ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
             self.broker.wake(ready, tx.now)
             faults.reach(f"{name}.after_publish", label)
+            for listener in self.listeners:
+                listener(tx)
         if tx.refusal:
             raise tx.refusal
         return Applied(value, tx, known)
@@ -198,6 +203,6 @@ def _still_known(state: State) -> Known | None:
 
 
 def _label(tx: Transition, target: Target) -> str:
-    if step := tx.steps.get(target.step):
-        return step.tool or "model"
-    return "decision" if target.interaction else "run"
+    if (step := tx.steps.get(target.step)) and step.tool:
+        return step.tool
+    return "decision" if target.interaction else next(iter(tx.runs.values())).agent

@@ -1,0 +1,145 @@
+"""Races on real Postgres, with the order forced where it matters."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from tarry.commands import Commands
+from tarry.errors import Refused
+from tarry.machine import claims, outcomes
+from tarry.rules import Rule
+from tarry.store.receipts import Key
+from tarry.store.transitions import Target
+from tarry.versions import Limits
+from tests.support.world import ANN, BOB, call, version
+
+
+@pytest.fixture(scope="module")
+def stack(module_stack):
+    stack = module_stack()
+    stack.store.catalog.publish([version()])
+    return stack
+
+
+@pytest.fixture
+def store(stack):
+    return stack.store
+
+
+def start(store, key=None, **options):
+    return Commands(store, ANN, key).start("agent", "Go.", **options).id
+
+
+def claim(store, step_id, token):
+    claimant = claims.Claimant(token, "w", 3600)
+    target = Target(run=step_id.partition(".")[0], step=step_id)
+    return (
+        store.apply("claim", target, lambda tx: claims.claim_if_ready(tx, step_id, claimant)),
+        claimant,
+        target,
+    )
+
+
+def reply(store, run, *calls, meanwhile=lambda: None):
+    applied, claimant, target = claim(store, f"{run}.1", "t")
+    meanwhile()
+    replied = outcomes.Replied(text="Done.", reply="{}", calls=calls)
+    return store.apply(
+        "result", target, lambda tx: claims.commit(tx, target.step, claimant, replied), applied.known
+    ).tx
+
+
+def at_once(work, times=20):
+    def attempt(n):
+        try:
+            return work(n)
+        except Refused as refusal:
+            return refusal.code
+
+    with ThreadPoolExecutor(times) as pool:
+        return list(pool.map(attempt, range(times)))
+
+
+def test_one_of_twenty_claims_wins(store):
+    run = start(store)
+    assert sum(at_once(lambda n: claim(store, f"{run}.1", f"t{n}")[0].value is not None)) == 1
+
+
+def test_a_commit_on_remembered_rows_sees_what_happened_meanwhile(store):
+    run = start(store)
+    tx = reply(store, run, meanwhile=lambda: Commands(store, BOB).steer(run, "Wait."))
+    assert (tx.runs[run].ended_at, tx.messages[-1].content) == (None, "Wait.")
+    seqs = [
+        row["seq"]
+        for row in store.db.rows("SELECT seq FROM tarry.events WHERE run_id = %s ORDER BY 1", [run])
+    ]
+    assert seqs == [1, 2, 3, 4]
+
+
+def test_a_conversation_takes_one_of_twenty_starts(store):
+    answers = at_once(lambda n: start(store, conversation="busy"))
+    assert answers.count("conversation_busy") == 19
+
+
+def test_the_database_itself_refuses_a_second_active_run(store):
+    runs = [start(store, conversation="line", enqueue=True) for _ in range(2)]
+    with pytest.raises(psycopg.errors.UniqueViolation, match="one_active_run_per_conversation"):
+        store.db.write("UPDATE tarry.runs SET enqueued = false WHERE id = %s", [runs[1]])
+
+
+@pytest.mark.parametrize("conversation", [None, "keyed"])
+def test_twenty_starts_with_one_key_make_one_run(store, conversation):
+    key = Key(f"key-{conversation}", "body")
+    assert len(set(at_once(lambda n: start(store, key, conversation=conversation)))) == 1
+    with pytest.raises(Refused, match="different request"):
+        start(store, Key(key.value, "other body"))
+
+
+def test_the_line_moves_on_when_a_timer_and_a_cancel_each_end_a_run(stack, store):
+    runs = [start(store, conversation="long", enqueue=True, limits=Limits(max_duration=60)) for _ in range(4)]
+    stack.advance(60)
+    Commands(store, ANN).cancel(runs[1])
+    rows = store.db.rows(
+        "SELECT stop_reason, enqueued FROM tarry.runs WHERE id = ANY(%s) ORDER BY created_at", [runs]
+    )
+    assert [tuple(row.values()) for row in rows] == [
+        ("duration_exceeded", False),
+        ("cancelled", False),
+        (None, False),
+        (None, True),
+    ]
+
+
+def test_an_expiry_that_commits_during_a_decision_wins(stack, store, monkeypatch):
+    run = start(store)
+    [interaction] = reply(store, run, call("deploy", Rule(expires_after=60))).interactions
+    write = store.db.write
+
+    def expire_first(sql, params=None):
+        if sql.startswith("WITH swap"):
+            monkeypatch.undo()
+            stack.advance(60)
+            store.apply("sweep", Target(run=run), claims.take_expired)
+        return write(sql, params)
+
+    monkeypatch.setattr(store.db, "write", expire_first)
+    with pytest.raises(Refused, match="has expired"):
+        Commands(store, BOB).decide(interaction, "approve")
+
+
+def test_a_fork_has_the_history_up_to_its_run_and_the_same_requesters(store):
+    first = start(store, conversation="source")
+    with pytest.raises(Refused, match="has not ended"):
+        Commands(store, BOB).fork(first)
+    reply(store, first)
+    start(store, conversation="source")
+    assert Commands(store, BOB).fork(first, "copy").id == "copy"
+    [row] = store.db.rows(
+        "SELECT requesters,"
+        " ARRAY(SELECT role FROM tarry.messages WHERE conversation_id = c.id ORDER BY seq) AS roles"
+        " FROM tarry.conversations c WHERE name = 'copy'"
+    )
+    assert row == {"requesters": ["ann"], "roles": ["user", "assistant"]}
+    with pytest.raises(Refused, match="already a conversation"):
+        Commands(store, BOB).fork(first, "copy")

@@ -1,0 +1,165 @@
+"""Drives the pure state machine, with the rows in memory and a clock that the test moves."""
+
+from copy import copy
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from tarry.errors import Refused
+from tarry.machine import claims, decisions, flow, outcomes, requests
+from tarry.machine.records import Actor, Conversation
+from tarry.machine.transition import State, Transition
+from tarry.rules import Rule
+from tarry.versions import Limits, ToolSpec, Version
+
+LEASE = 15
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "env": {"type": "string", "default": "dev"},
+        "n": {"type": "integer"},
+        "token": {"type": "string"},
+    },
+    "additionalProperties": False,
+}
+EFFECTS = {"look": "read", "ask": "read", "sync": "idempotent", "fan": "idempotent"}
+TOOLS = tuple(
+    ToolSpec(
+        name=name,
+        effect=EFFECTS.get(name, "unsafe"),
+        parameters=SCHEMA,
+        parallel=name == "fan",
+        reconciles=name == "checked",
+    )
+    for name in ("look", "ask", "sync", "fan", "deploy", "checked")
+)
+
+
+def person(subject, *groups, roles=("run", "decide")):
+    return Actor(subject, groups=groups, roles=roles)
+
+
+ANN, BOB, CAT, DAN = person("ann", "sre"), person("bob", "sre"), person("cat", "sre", "sec"), person("dan")
+
+
+def version(**fields):
+    return Version(
+        **{"format": 1, "name": "agent", "tools": TOOLS, "limits": Limits(model_steps=50)} | fields
+    )
+
+
+def verdict(tool, *asks, args=None, **fields):
+    effect = EFFECTS.get(tool, "unsafe")
+    return outcomes.Verdict(**{"args": args or {"env": "dev"}, "effect": effect, "asks": asks} | fields)
+
+
+def call(tool, *asks, **fields):
+    return outcomes.Proposal(tool, "same-id", verdict(tool, *asks, **fields))
+
+
+ASK = Rule()
+
+
+class World:
+    def __init__(self, **fields):
+        self.version = version(**fields)
+        now = datetime(2030, 1, 1, tzinfo=UTC)
+        root = Conversation(id="c", tenant="default", name="c", root_id="c", created_at=now)
+        self.state = State(now, "c", {"c": root})
+        self.messages, self.events = [], []
+        self._numbers = count(1)
+
+    # What the machine asks of the catalog.
+    def pinned(self, _):
+        return self.version
+
+    require = pinned
+
+    def queue(self, *_):
+        return "tarry"
+
+    def apply(self, fact):
+        """As in the store, a fact that raises changes nothing."""
+        tables = ("conversations", "runs", "steps", "interactions")
+        rows = ({key: copy(row) for key, row in getattr(self.state, table).items()} for table in tables)
+        state = State(self.state.now, "c", *rows)
+        tx = Transition(state, self)
+        value = flow.apply(tx, fact)
+        self.state = state
+        self.messages += tx.messages
+        self.events += tx.events
+        if tx.refusal:
+            raise tx.refusal
+        return value
+
+    def start(self, by=ANN, limits=None, enqueue=False):
+        request = requests.Start(f"r{next(self._numbers)}", self.version, by, limits, {})
+        return self.apply(lambda tx: requests.start(tx, request, "Go.", enqueue=enqueue))
+
+    def claim(self, step_id):
+        claimant = claims.Claimant(f"token{next(self._numbers)}", "w", LEASE)
+        return claimant if self.apply(lambda tx: claims.claim_if_ready(tx, step_id, claimant)) else None
+
+    def gate(self, step_id, claimant, found=None):
+        step = self.step(step_id)
+        found = found or verdict(step.tool, args=step.args)
+        return self.apply(lambda tx: claims.start_if_allowed(tx, step_id, claimant, found)) is not None
+
+    def begin(self, step_id):
+        claimant = self.claim(step_id)
+        assert claimant and self.gate(step_id, claimant)
+        return claimant
+
+    def commit(self, step_id, claimant, outcome):
+        self.apply(lambda tx: claims.commit(tx, step_id, claimant, outcome))
+
+    def reply(self, run_id, *calls, **fields):
+        """Have the run's model step propose these calls, and give their step IDs."""
+        step_id = f"{run_id}.{self.run(run_id).turn}"
+        replied = outcomes.Replied(
+            **{"text": "Done.", "output": "Done.", "reply": "{}", "calls": calls} | fields
+        )
+        self.commit(step_id, self.claim(step_id), replied)
+        return [f"{step_id}.{n}" for n in range(1, len(calls) + 1)]
+
+    def perform(self, step_id, outcome=None):
+        self.commit(step_id, self.begin(step_id), outcome or outcomes.Succeeded("ok"))
+
+    def decide(self, step_id, type, by=BOB, revision=1, **fields):
+        """Decide the step's latest interaction. Gives the refusal's code, or None."""
+        ballot = decisions.Ballot(by, type, revision, **fields)
+        interaction_id = self.interactions(step_id)[-1].id
+        try:
+            self.apply(lambda tx: decisions.decide(tx, interaction_id, ballot))
+        except Refused as refusal:
+            self.refusal = str(refusal)
+            return refusal.code
+
+    def cancel(self, run_id):
+        self.apply(lambda tx: requests.cancel(tx, run_id, ANN, None))
+
+    def steer(self, run_id, by=ANN, text="Also this."):
+        self.apply(lambda tx: requests.steer(tx, run_id, by, text))
+
+    def wait(self, seconds, sweep=True):
+        self.state.now += timedelta(seconds=seconds)
+        if sweep:
+            self.apply(claims.take_expired)
+
+    def run(self, run_id):
+        return self.state.runs[run_id]
+
+    def step(self, step_id):
+        return self.state.steps[step_id]
+
+    def states(self, step_ids):
+        return [self.step(step_id).state for step_id in step_ids]
+
+    def interactions(self, step_id):
+        return [it for it in self.state.interactions.values() if it.step_id == step_id]
+
+    def result(self, step_id):
+        [message] = [each for each in self.messages if each.step_id == step_id and each.role == "tool"]
+        return message
+
+    def logged(self, type):
+        return [event for event in self.events if event.type == type]

@@ -1,0 +1,100 @@
+"""Runs that outlive the code that started them."""
+
+import pytest
+
+from tests.support.playground import TOOLS, Playground, agent, free, project
+from tests.support.stack import until
+
+
+@pytest.fixture(scope="module")
+def shared(module_stack):
+    return Playground(module_stack(project()))
+
+
+@pytest.fixture
+def play(shared):
+    yield shared
+    for process in shared.stack.processes:
+        if process is not shared.api:
+            process.kill()
+
+
+def deploy(play, files, *cli_args, replacing=None):
+    if replacing:
+        replacing.terminate()
+        assert replacing.wait(60) == 0
+    play.stack.write(files)
+    return play.stack.worker(*cli_args)
+
+
+def test_new_runs_take_the_newest_live_version_so_a_rollback_works(play):
+    def version():
+        return play.client.get_run(play.start("app")).agent_version
+
+    old = deploy(play, agent("app", instructions="One."))
+    first = version()
+    new = deploy(play, agent("app", instructions="Two."))
+    assert version() != first
+    for worker in (new, old):
+        worker.terminate()
+        assert worker.wait(60) == 0
+        assert version() == first
+
+
+def test_loosening_a_rule_frees_no_call_and_a_new_default_is_shown_first(play):
+    old = deploy(play, agent("loose", ["deploy"], tools=["tools:deploy"]))
+    waiting, rejected = play.start("loose"), play.start("loose")
+    interaction = play.asked(waiting)
+    play.client.decide(play.asked(rejected).id, "reject")
+    tools = TOOLS.replace(
+        "def deploy(ctx: ToolContext, n: int = 0",
+        "def deploy(ctx: ToolContext, n: int = 0, force: bool = True",
+    )
+    deploy(play, agent("loose", ["deploy"]) | {"tools.py": tools}, replacing=old)
+    assert play.ended(play.start("loose")).output == "attempt 1"
+    assert play.asked(waiting).id == interaction.id
+    play.client.decide(interaction.id, "approve")
+    again = play.asked(waiting)
+    assert (again.args, play.ledger(waiting), play.ledger(rejected)) == ({"n": 0, "force": True}, [], [])
+    play.client.decide(again.id, "edit", args={"n": 1, "force": False})
+    assert play.ended(waiting).output == "attempt 1"
+    play.stack.write({"tools.py": TOOLS})
+
+
+def test_a_step_waits_for_a_worker_that_has_its_tool(play):
+    with_tool = agent("gone", ["deploy"], tools=["tools:deploy"])
+    worker = deploy(play, with_tool)
+    interaction = play.asked(run := play.start("gone"))
+    worker = deploy(play, agent("gone", ["look"]), replacing=worker)
+    play.client.decide(interaction.id, "approve")
+    until(lambda: "has no tool deploy" in (play.client.get_run(run).waiting_on or ""))
+    deploy(play, with_tool, replacing=worker)
+    assert play.ended(run).output == "attempt 1"
+
+
+def test_a_routed_tool_runs_only_on_its_queue_and_follows_a_change_of_route(play):
+    general = deploy(play, agent("routed", ["deploy"], tools=[free("deploy", queue="old")]))
+    run = play.start("routed")
+    until(lambda: "old" in (play.client.get_run(run).waiting_on or ""))
+    special = deploy(
+        play,
+        agent("routed", ["deploy"], tools=[free("deploy", queue="new")]),
+        "--queues",
+        "new",
+        "--name",
+        "special",
+    )
+    assert play.ended(run).status == "completed"
+    assert play.ledger(run)[0]["pid"] == special.pid != general.pid
+    assert [step.worker == "special" for step in play.client.steps(run)] == [False, True, False]
+
+
+def test_a_version_in_a_newer_format_is_left_for_a_newer_worker(play):
+    deploy(play, {})
+    play.stack.db.write(
+        "INSERT INTO tarry.agent_versions VALUES ('future', 'future', %s, now(), now())",
+        ['{"format": 99, "name": "future", "tools": "of another shape"}'],
+    )
+    run = play.start("future")
+    until(lambda: "newer release" in (play.client.get_run(run).waiting_on or ""))
+    assert play.client.cancel(run, wait=True).status == "cancelled"
