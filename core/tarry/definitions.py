@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from tarry.durations import Duration
 from tarry.imports import path_of
-from tarry.rules import Effect, Rule
+from tarry.rules import Count, Effect, Rule
 from tarry.versions import Compaction, Limits, ModelSpec, Strict
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class ToolKeys(Strict):
     description: str | None = None
     effect: Effect | None = None
     timeout: Duration | None = None
-    max_attempts: StrictInt | None = Field(None, ge=1)
+    max_attempts: Count | None = Field(None, ge=1)
     parallel: bool | None = None
     metadata: dict[str, JsonValue] | None = None
     queue: Queue | None = None

@@ -137,6 +137,12 @@ def suggest(word: object, known: Iterable[str], plural: str = "choices") -> str:
 def syntax_fault(error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = error.problem or ""
+    read = (error.problem_mark.buffer or "")[: error.problem_mark.pointer] if error.problem_mark else ""
+    if pasted := re.search(r"(^ *-?|:)\xa0", read, re.MULTILINE):
+        line = read.count("\n", 0, pasted.end()) + 1
+        return f"{line}: this line has a no-break space, as copied from a web page. Use plain spaces"
+    if "'`'" in problem:
+        return f"{line}: YAML cannot start with `. Remove any Markdown fence, or put the text in quotes"
     if "'\\t'" in problem:
         return f"{line}: YAML does not allow a tab here. Use spaces"
     if "mapping values are not allowed" in problem:

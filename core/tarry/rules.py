@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StrictInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from tarry.durations import Duration
 from tarry.imports import path_of
@@ -18,6 +18,16 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a valid integer")
+    return value
+
+
+# Pydantic alone would read true as 1.
+Count = Annotated[int, BeforeValidator(_not_boolean)]
+
+
 class Rule(BaseModel):
     """One approval rule, as written under `approval:` or returned by a policy."""
 
@@ -27,7 +37,7 @@ class Rule(BaseModel):
     policy: Annotated[str | None, BeforeValidator(path_of)] = None
     action: Literal["allow", "ask", "deny"] = "ask"
     approvers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    quorum: StrictInt = Field(1, ge=1, le=100)
+    quorum: Count = Field(1, ge=1, le=100)
     self_approval: bool = True
     decisions: tuple[ApprovalDecision, ...] = ("approve", "edit", "reject", "revise")
     expires_after: Duration | None = None

@@ -125,6 +125,8 @@ REFUSED = [
     ("name: a\nmodel: {name: 'openai:gpt-5', api_key_env: sk-123}", 2, "not its value"),
     ("name: a\nmodel: openai-chat:unheard-of\nlimits:\n  cost_usd: 5", 4, "no known price"),
     (HEAD + "tools:\n\t- sleep", 4, "tab"),
+    ("name:\xa0a\nmodel: x", 1, "no-break space"),
+    ("```yaml\n" + HEAD + "```", 1, "Markdown fence"),
     (HEAD + "instructions: Note: be careful", 3, "in quotes"),
     (HEAD + "instructions: !!python/object/apply:os.getcwd []", 3, "is not supported"),
     (HEAD + "---\nname: b", 3, "second document"),
@@ -232,6 +234,11 @@ def test_an_agents_rule_may_name_an_argument_of_a_childs_tool(load):
     child = DEPLOY.replace("name: a", "name: b")
     tool = load(parent, **{"agents/b.yaml": child}).tool["b"]
     assert (tool.trusted, tool.parallel, tool.parameters["required"]) == (True, True, ["task"])
+
+
+def test_a_slack_target_that_gets_cards_also_gets_their_updates(load):
+    [slack] = load(HEAD + "notify: [slack: {channel: x, events: [interaction.opened]}]").subscribers
+    assert slack.events == ("interaction.opened", "interaction.decided", "interaction.closed")
 
 
 def test_two_files_cannot_define_one_agent(load):

@@ -116,7 +116,7 @@ def _faults(report: dict[str, Any]) -> list[str]:
     faults = [f"{cause}. The agent {name} is unavailable." for name, cause in report["unavailable"].items()]
     if report["runs"] and (stuck := sum(run["stuck"] for run in report["runs"]["affected"])):
         faults.append(
-            f"{count(stuck, 'live run')} could not continue on this code. Keep what they need, or cancel them."
+            f"{count(stuck, 'live run')} could not continue on this code. Restore what is missing, or cancel."
         )
     return faults
 

@@ -66,8 +66,8 @@ def test_a_load_error_is_one_line(check):
     status, out, err = check(files={"agents/release.yaml": AGENT.replace("quorum", "quorom")})
     assert (status, out) == (1, "")
     assert (
-        err
-        == "agents/release.yaml:10: unknown key 'quorom' in the approval rule of deploy. Did you mean 'quorum'?\n"
+        err == "agents/release.yaml:10: unknown key 'quorom' in the approval rule of deploy. "
+        "Did you mean 'quorum'?\n"
     )
 
 

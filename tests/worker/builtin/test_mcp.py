@@ -111,7 +111,9 @@ def test_a_call_that_is_never_answered_times_out(client):
     assert play(client, "hangs").interactions[0].kind == "unknown_outcome"
 
 
-def test_an_http_server_may_start_late_and_be_away_when_a_call_is_approved(stack, client):
+def test_an_http_server_may_start_late_and_be_away_when_a_call_is_approved(
+    stack, client, tmp_path, monkeypatch
+):
     def published():
         return [one.name for one in client.agents()]
 
@@ -119,6 +121,10 @@ def test_an_http_server_may_start_late_and_be_away_when_a_call_is_approved(stack
     with http_server(stack.mcp_port):
         until(lambda: "remote" in published())
         run = play(client, "remote")
+        monkeypatch.setenv("MCP_URL", stack.env["MCP_URL"])
+        monkeypatch.setenv("MCP_TOKEN", "stale")
+        with loaded(tmp_path, agent("a", tools=[HTTP])) as project:
+            assert "answered HTTP 401" in project.unavailable["a"]
     client.decide(run.interactions[0].id, "approve")
     until(lambda: calls(client, run)[1].wait == "retry")
     with http_server(stack.mcp_port):

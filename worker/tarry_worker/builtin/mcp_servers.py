@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
 
 from tarry.definitions import McpServer
 from tarry.tools import Args
@@ -32,6 +33,7 @@ class Server:
     def __init__(self, spec: McpServer, directory: Path) -> None:
         self._spec, self._directory = spec, directory
         self._link: _Link | None = None
+        self._status = 0
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="tarry-mcp", daemon=True).start()
         self._listing: Future[list[types.Tool]] | None = self._list()
@@ -44,7 +46,7 @@ class Server:
             raise ServerDown("it has not answered yet")
         if error := listing.exception():
             self._listing = None
-            raise ServerDown(_cause(error))
+            raise ServerDown(self._why(error))
         return listing.result()
 
     def call(self, name: str, args: Args, meta: Any) -> Future[types.CallToolResult]:
@@ -91,7 +93,7 @@ class Server:
                     self._link = None
                     link.retire()
                 if fresh:
-                    raise ServerDown(_cause(error)) from None
+                    raise ServerDown(self._why(error)) from None
         link.calls += 1
         try:
             yield client
@@ -117,10 +119,30 @@ class Server:
         url = spec.url or _variable(str(spec.url_env))
         headers = {"Authorization": f"Bearer {_variable(spec.token_env).strip()}"} if spec.token_env else {}
         timeout = httpx2.Timeout(10, read=None)
-        async with httpx2.AsyncClient(headers=headers, timeout=timeout) as http:
+        hooks = {"response": [self._note_status]}
+        async with httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks) as http:
             transport = streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
             async with Client(transport, **options) as client:
                 yield client
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        # The SDK's error does not tell a refused token from a wrong path.
+        if response.request.method == "POST":
+            self._status = response.status_code
+
+    def _why(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            return f"it did not answer within {ANSWER_TIME} s"
+        if isinstance(error.__cause__, httpx2.TransportError):
+            # Only the type: the text can hold the URL or a header.
+            return f"the request failed with {type(error.__cause__).__name__}"
+        if isinstance(error, ConnectionClosedError) and self._spec.command:
+            return "it exited or closed its output. What it said is on standard error"
+        if isinstance(error, MCPError) and self._status >= 300:
+            return f"it answered HTTP {self._status}"
+        return str(error) or type(error).__name__
 
     async def _close(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -163,14 +185,3 @@ def _variable(name: str) -> str:
     if not os.environ.get(name):
         raise ServerDown(f"{name} is not set")
     return os.environ[name]
-
-
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, TimeoutError):
-        return f"it did not answer within {ANSWER_TIME} s"
-    if isinstance(error.__cause__, httpx2.TransportError):
-        # Only the type: the text can hold the URL or a header.
-        return f"the request failed with {type(error.__cause__).__name__}"
-    return str(error) or type(error).__name__

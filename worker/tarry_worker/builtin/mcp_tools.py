@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -91,7 +92,8 @@ class _Arguments:
         kind = validators.validator_for(schema, Draft202012Validator)
         # An empty registry, so that a `$ref` to a URL is never fetched.
         self._validator = kind(schema, registry=Registry())
-        self._properties: dict[str, Any] = schema.get("properties") or {}
+        self._properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+        self._defaults = self._usable_defaults()
         opens = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
         self._closed = "properties" in schema and not any(map(schema.get, opens))
 
@@ -99,8 +101,8 @@ class _Arguments:
         if self._closed and (unknown := [name for name in args if name not in self._properties]):
             known = ", ".join(self._properties) or "none"
             raise InvalidArguments(f"{unknown[0]}: no such argument (there are: {known})")
+        filled = args | {name: value for name, value in self._defaults.items() if name not in args}
         try:
-            filled = args | {name: value for name, value in self._defaults().items() if name not in args}
             problems = [_explain(error) for error in self._validator.iter_errors(filled)]
         except Exception as error:
             raise InvalidArguments(f"the server's schema cannot be used: {type(error).__name__}") from None
@@ -108,15 +110,17 @@ class _Arguments:
             raise InvalidArguments("; ".join(dict.fromkeys(problems[:20])))
         return filled
 
-    def _defaults(self) -> Args:
-        """Servers often give a default, such as null, that their own schema refuses."""
-        return {
-            name: field["default"]
-            for name, field in self._properties.items()
-            if isinstance(field, dict)
-            and "default" in field
-            and self._validator.evolve(schema=field).is_valid(field["default"])
-        }
+    def _usable_defaults(self) -> Args:
+        """Servers often give a default, such as null, that their own schema refuses. Those are removed."""
+        defaults = {}
+        for name, field in self._properties.items():
+            if isinstance(field, dict) and "default" in field:
+                with suppress(Exception):
+                    self._validator.evolve(schema=field).validate(field["default"])
+                    defaults[name] = field["default"]
+                if name not in defaults:
+                    del field["default"]
+        return defaults
 
 
 def _explain(error: ValidationError) -> str:

@@ -88,9 +88,11 @@ def _subscribers(agent: Agent) -> Iterator[Subscriber]:
         target = entry.webhook or entry.slack
         assert target
         settings = target.model_dump(exclude_none=True, exclude={"events"})
-        yield Subscriber(
-            kind="webhook" if entry.webhook else "slack", settings=settings, events=target.events
-        )
+        events = target.events
+        if entry.slack and "interaction.opened" in events:
+            # Or the card would never show its decision.
+            events = tuple(dict.fromkeys([*events, "interaction.decided", "interaction.closed"]))
+        yield Subscriber(kind="webhook" if entry.webhook else "slack", settings=settings, events=events)
     for path in agent.observers:
         yield Subscriber(kind="observer", settings={"use": path})
     for event, paths in (("run.created", agent.hooks.run_started), ("run.ended", agent.hooks.run_ended)):

@@ -88,7 +88,7 @@ def _value_faults(value: Any, forms: list[dict[str, Any]], root: dict[str, Any])
 def _spelling_faults(value: Any, format: str | None) -> Iterator[str]:
     """Validation respells some text, and a rule sees only the result."""
     if isinstance(value, str) and format in _RESPELT:
-        adapter = TypeAdapter(_RESPELT[format])
+        adapter: TypeAdapter[Any] = TypeAdapter(_RESPELT[format])
         try:
             spelt = adapter.dump_python(adapter.validate_python(value), mode="json")
         except ValidationError:
