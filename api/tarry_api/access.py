@@ -8,17 +8,20 @@ from tarry.store.users import ROLES
 
 # Deciding is not here: the state machine checks it, so that a refused vote is logged.
 NEEDS = {
-    "read": ROLES,
+    "read": tuple(role for role in ROLES if role != "monitor"),
     "start": ("run",),
     "steer": ("run",),
     "retry": ("run",),
     "fork": ("run",),
     "cancel": ("run", "decide"),
     "recover": ("admin",),
+    "read metrics": ("monitor",),
 }
 
 
 def may(actor: Actor, action: str) -> bool:
+    if action == "read metrics":  # They sum over all tenants, and an admin rules only one.
+        return "monitor" in actor.roles
     return any(actor.has(role) for role in NEEDS[action])
 
 

@@ -6,7 +6,17 @@ from fastapi import FastAPI
 
 from tarry.settings import Settings
 from tarry.store.transitions import Store
-from tarry_api.http import callbacks, conversations, directory, events, health, interactions, openapi, runs
+from tarry_api.http import (
+    callbacks,
+    conversations,
+    directory,
+    events,
+    health,
+    interactions,
+    metrics,
+    openapi,
+    runs,
+)
 from tarry_api.http.limits import Limits
 from tarry_api.http.problems import answer_errors
 from tarry_api.live.following import Live
@@ -19,6 +29,7 @@ ROUTERS = [
     directory.router,
     callbacks.router,
     health.router,
+    metrics.router,
     openapi.router,
 ]
 

@@ -9,6 +9,8 @@ from types import FrameType
 import uvicorn
 
 from tarry.errors import SetupError
+from tarry.monitoring.logs import configure_logs
+from tarry.monitoring.monitor import Monitor
 from tarry.settings import read_settings
 from tarry.store.transitions import Store
 from tarry_api.app import create_app
@@ -31,10 +33,10 @@ class _Server(uvicorn.Server):
 def serve(host: str = "127.0.0.1", port: int = 8400) -> None:
     """Serve until SIGINT or SIGTERM. Raises SetupError if a setting, Postgres or the port is not usable."""
     settings = read_settings()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    configure_logs(settings)
     logging.getLogger("uvicorn.access").addFilter(hide_secret)
     _allow_many_streams()
-    with closing(Store.connect(settings)) as store, _listen(host, port) as listener:
+    with closing(Store.connect(settings)) as store, closing(Monitor(store)), _listen(host, port) as listener:
         config = uvicorn.Config(
             create_app(store, settings),
             # Limits relies on what this parser refuses, and it bounds the size of headers.

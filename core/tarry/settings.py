@@ -1,5 +1,8 @@
 """Settings, from the environment, then `.env`, then what a running `tarry dev` left in this folder."""
 
+from pathlib import Path
+from typing import Literal
+
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -28,6 +31,9 @@ class Settings(BaseSettings):
     handoff: bool = True
     pool_size: int = Field(10, ge=1)
     prepared_statements: bool = True
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    health_file: Path | None = None
     flower_auth: str | None = Field(None, repr=False)
 
     @property

@@ -18,12 +18,16 @@ from dotenv import load_dotenv
 from redis import RedisError
 
 from tarry.broker import celery_app
+from tarry.monitoring.logs import configure_logs
+from tarry.monitoring.monitor import Monitor
 from tarry.settings import Settings, read_settings
 from tarry.store.database import Database
 from tarry.store.transitions import Store
 from tarry.versions import DEFAULT_QUEUE
 from tarry_worker import task_events
+from tarry_worker.attempts import Attempts
 from tarry_worker.executor import Executor
+from tarry_worker.health import Health
 from tarry_worker.leases import Leases
 from tarry_worker.periodic import repeat
 from tarry_worker.project import Project, load_project
@@ -43,8 +47,7 @@ def run_worker(directory: Path, concurrency: int, queues: list[str], name: str |
     # For the model keys and webhook addresses that stand there beside the settings.
     load_dotenv(".env", encoding="utf-8-sig")
     settings = read_settings()
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("tarry_worker").setLevel(logging.INFO)
+    configure_logs(settings)
     project = load_project(directory)
     name = name or f"{socket.gethostname()}-{os.getpid()}"
     Worker(settings, Store.connect(settings), project, concurrency, queues, name).run()
@@ -73,6 +76,9 @@ class Worker:
         self.sweeper = Sweeper(store, settings)
         self.app = _consumer_app(settings)
         register_step_task(self.app, self.executor, settings.handoff)
+        self.health = settings.health_file and Health(
+            settings.health_file, settings.lease, store.broker, self.queues, self.app
+        )
         self.celery = self.app.Worker(
             hostname=name if "@" in name else f"tarry@{name}",
             pool_cls=Slots,
@@ -84,7 +90,8 @@ class Worker:
             quiet=True,
         )
         self.events = task_events.TaskEvents(self.app, self.celery.hostname)
-        self.executor.watchers.append(self.events.watch)
+        self.monitor = Monitor(store)
+        self.executor.watchers += [self.events.watch, Attempts(self.monitor).watch]
         self._exiting = threading.Lock()
 
     def run(self) -> NoReturn:
@@ -101,6 +108,14 @@ class Worker:
         )
         repeat("event sender", task_events.INTERVAL, self.events.send)
         repeat("watchdog", self.leases.interval, self._restart_if_hung)
+        if health := self.health:
+            repeat(
+                "health report",
+                1,
+                lambda: health.report(
+                    self.executor.draining.is_set(), self.celery.pool.busy < self.concurrency
+                ),
+            )
         if self.project.unavailable:
             repeat("agent loader", 5, lambda: self.project.reload_unavailable() and self._publish())
         signals.worker_ready.connect(self._on_ready)
@@ -153,6 +168,7 @@ class Worker:
             while self.celery.pool.busy > self.leases.hung and time.monotonic() < deadline:
                 time.sleep(0.05)
             self.events.send()
+            self.monitor.close()
             self.project.close()
             sys.stdout.flush()
             os._exit(status)

@@ -16,10 +16,13 @@ SECTIONS = {
         ("worker", "servers", "Run the steps of a project's agents."),
         ("serve", "servers", "Serve the HTTP API."),
         ("flower", "local", "Serve Flower, Celery's monitor."),
+        ("health", "probe", "Check that the worker beside it is consuming."),
     ],
     "Administer": [
         ("token", "users", "Create, list and revoke bearer tokens."),
         ("user", "users", "Set and list users, with their groups and roles."),
+        ("doctor", "upkeep", "Check the servers, workers and queues, and name each fix."),
+        ("prune", "upkeep", "Delete conversations that ended long ago."),
     ],
     "Runs": [
         ("agents", "reports", "List the published agents."),

@@ -14,7 +14,7 @@ from tarry.machine.records import Actor
 from tarry.resources import MAX_ID
 from tarry.store.database import Database
 
-ROLES = ("view", "run", "decide", "admin", "relay")
+ROLES = ("view", "run", "decide", "admin", "relay", "monitor")
 DEFAULT_ROLES = ("run", "decide")
 _NOT_A_PERSON = re.compile(r"tarry$|callback$|worker:|agent:")
 

@@ -10,7 +10,7 @@ from tests.support.stack import until
 
 IMAGE = {"media_type": "image/png", "data": base64.b64encode(b"pixels").decode()}
 ROLES = ("none", *users.ROLES)
-ANY_ROLE = users.ROLES
+ANY_ROLE = tuple(role for role in users.ROLES if role != "monitor")
 STARTERS = ("run", "admin")
 
 
@@ -44,6 +44,7 @@ def claimed(owner):
 # Route: (who may, what it needs to exist, its body).
 TABLE = {
     "GET /v1/me": (ROLES, nothing, None),
+    "GET /metrics": (("monitor",), nothing, None),
     "GET /v1/agents": (ANY_ROLE, nothing, None),
     "GET /v1/audit": (ANY_ROLE, parked, None),
     "GET /v1/runs": (ANY_ROLE, parked, None),
@@ -70,7 +71,7 @@ def test_every_route_has_a_row(stack):
     routes = {
         f"{method} {route.path_format}"
         for route in iter_route_contexts(create_app(stack.store, stack.settings).routes)
-        if (route.path_format or "").startswith("/v1")
+        if (route.path_format or "").startswith(("/v1", "/metrics"))
         for method in route.methods
     }
     assert routes == {*TABLE, CALLBACK}

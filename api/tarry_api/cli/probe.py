@@ -1,0 +1,30 @@
+"""A worker's health check. Probes run it every few seconds, so it imports and connects to nothing."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from tarry.errors import TarryError
+
+
+def health(
+    file: Annotated[
+        Path, Argument(metavar="FILE", envvar="TARRY_HEALTH_FILE", help="The worker's TARRY_HEALTH_FILE.")
+    ],
+) -> None:
+    """Exit with 0 if the worker is consuming or all its slots are busy, else with 1 and the cause."""
+    try:
+        report = json.loads(file.read_bytes())
+        problem, stale = report["problem"], time.time() > report["good_until"]
+    except OSError as error:
+        raise TarryError(f"Cannot read {file}: {error.strerror}. Has its worker started?") from None
+    except (ValueError, LookupError, TypeError):
+        raise TarryError(f"{file} is not a worker's TARRY_HEALTH_FILE.") from None
+    if stale:
+        raise TarryError("The worker has stopped reporting. It is frozen or gone.")
+    if problem:
+        raise TarryError(problem)
+    print("The worker is consuming.")

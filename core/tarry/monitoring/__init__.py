@@ -1,0 +1,1 @@
+"""What operators see of a running Tarry: logs, metrics and traces."""

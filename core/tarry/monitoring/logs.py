@@ -1,0 +1,55 @@
+"""Logs on standard error, as text or as JSON lines. A record made during a step carries its IDs."""
+
+import json
+import logging
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from types import MappingProxyType
+
+from tarry.settings import Settings
+from tarry.text import reveal
+
+# The IDs of what this thread works on. Tools' threads inherit them.
+IDS: ContextVar[Mapping[str, str]] = ContextVar("tarry_ids", default=MappingProxyType({}))
+
+# Other libraries stay at WARNING. Below it they log URLs and bodies, which may hold secrets.
+_OURS = ("tarry", "tarry_worker", "tarry_api", "uvicorn.access")
+
+
+def configure_logs(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines() if settings.log_format == "json" else PlainLines())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
+    for name in _OURS:
+        logging.getLogger(name).setLevel(settings.log_level.upper())
+
+
+class PlainLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        ids = _ids(record)
+        about = ids.get("step_id") or ids.get("run_id")
+        text = super().format(record)
+        if not (text.isascii() and text.isprintable()):
+            # Further lines are indented, so that none can pass for a record.
+            text = reveal(text.rstrip("\n")).replace("\n", "\n    ")
+        return f"{self.formatTime(record)} {record.levelname} {f'[{about}] ' if about else ''}{text}"
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **_ids(record),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def _ids(record: logging.LogRecord) -> Mapping[str, str]:
+    return getattr(record, "tarry_ids", None) or IDS.get()

@@ -1,0 +1,94 @@
+"""The page that Prometheus scrapes. It is read from Postgres, so every API process gives the same one."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from redis import RedisError
+
+from tarry.machine.records import InteractionKind
+from tarry.monitoring.survey import Line, survey
+from tarry.monitoring.totals import TOTALS, Total
+from tarry.store.transitions import Store
+from tarry.versions import DEFAULT_QUEUE
+
+Series = Mapping[tuple[str, ...], Mapping[str, float]]
+
+
+class Metrics:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def page(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._gauges()
+        stored: defaultdict[str, dict[tuple[str, ...], dict[str, float]]] = defaultdict(dict)
+        for row in self._store.db.rows("SELECT * FROM tarry.totals ORDER BY metric, labels"):
+            stored[row["metric"]].setdefault(tuple(row["labels"]), {})[row["part"]] = row["value"]
+        for total in TOTALS:
+            yield (_histogram if total.bounds else _counter)(total, stored[total.name])
+
+    def _gauges(self) -> Iterator[Metric]:
+        now = survey(self._store.db)
+        kinds = {kind: now.pending.get(kind, Line()) for kind in get_args(InteractionKind)}
+        names = {DEFAULT_QUEUE, *now.ready, *(queue for _, queues in now.workers for queue in queues)}
+        queues = {queue: now.ready.get(queue, Line()) for queue in sorted(names)}
+        for label, lines, count, age, what in [
+            ("kind", kinds, "interactions_pending", "oldest_pending_interaction", "wait for a person"),
+            ("queue", queues, "steps_ready", "oldest_ready_step", "wait for a worker's slot"),
+        ]:
+            counts = {key: line.count for key, line in lines.items()}
+            ages = {key: line.age for key, line in lines.items()}
+            yield _by(label, count, f"How many {what}.", counts)
+            yield _by(label, f"{age}_age_seconds", f"The age of the oldest of those that {what}.", ages)
+        consumers = {queue: now.consumers(queue) for queue in queues}
+        yield _by("queue", "queue_workers", "Live workers that consume the queue.", consumers)
+        for name, help, value in [
+            ("workers_live", "Workers that renewed their lease.", len(now.workers)),
+            ("steps_running", "Steps that a worker has claimed.", now.running),
+            ("steps_put_back", "Steps that the workers cannot run, as for want of a tool.", now.put_back),
+            ("sweep_lag_seconds", "How long the oldest lease or timer has been overdue.", now.overdue),
+            ("deliveries_pending", "Notifications that are still to be sent.", now.deliveries_pending),
+            ("deliveries_failed", "Notifications that were given up on.", now.deliveries_failed),
+            (
+                "delivery_lag_seconds",
+                "How long the oldest notification has been due.",
+                now.deliveries_overdue,
+            ),
+            ("broker_up", "1 if Redis answers the API.", self._broker_answers()),
+        ]:
+            yield GaugeMetricFamily(f"tarry_{name}", help, value)
+
+    def _broker_answers(self) -> bool:
+        try:
+            return bool(self._store.broker.redis.ping())
+        except RedisError:
+            return False
+
+
+def _by(label: str, name: str, help: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"tarry_{name}", help, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _counter(total: Total, series: Series) -> Metric:
+    family = CounterMetricFamily(total.name, total.help, labels=total.labels)
+    for labels, parts in (series or ({} if total.labels else {(): {"": 0}})).items():
+        family.add_metric(labels, parts[""])
+    return family
+
+
+def _histogram(total: Total, series: Series) -> Metric:
+    family = HistogramMetricFamily(total.name, total.help, labels=total.labels)
+    for labels, parts in series.items():
+        counts = accumulate(parts.get(str(bound), 0) for bound in (*total.bounds, "inf"))
+        bounds = [*(str(float(bound)) for bound in total.bounds), "+Inf"]
+        family.add_metric(labels, list(zip(bounds, counts, strict=True)), parts["sum"])
+    return family

@@ -1,0 +1,98 @@
+"""Counters and histograms. A process adds up in memory and flushes now and then, so a step writes nothing."""
+
+import json
+import threading
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tarry.store.database import Database
+
+
+@dataclass(frozen=True)
+class Total:
+    """A counter, or with `bounds` a histogram."""
+
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()
+    bounds: tuple[float, ...] = ()
+
+
+RUNS_STARTED = Total("tarry_runs_started_total", "Runs started, child runs included.", ("agent",))
+RUNS_ENDED = Total("tarry_runs_ended_total", "Runs ended.", ("agent", "stop_reason"))
+# These two have no labels, so that they are there at zero and an alert sees the very first.
+CLAIMS_LOST = Total("tarry_claims_lost_total", "Claims whose lease ran out, or that were taken away.")
+UNKNOWN_OUTCOMES = Total("tarry_unknown_outcomes_total", "Calls that may or may not have had their effect.")
+ATTEMPTS_FAILED = Total(
+    "tarry_step_attempts_failed_total", "Attempts that failed.", ("agent", "kind", "tool")
+)
+TOKENS = Total("tarry_tokens_total", "Tokens used by model requests.", ("agent", "model", "type"))
+COST = Total("tarry_cost_usd_total", "Cost of model requests, where the price is known.", ("agent", "model"))
+STEP_DURATION = Total(
+    "tarry_step_duration_seconds",
+    "Time from an attempt's claim to its commit.",
+    ("agent", "kind", "tool"),
+    (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600),
+)
+INTERACTION_WAIT = Total(
+    "tarry_interaction_wait_seconds",
+    "Time from an interaction's opening to its closing.",
+    ("agent", "kind"),
+    (10, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400),
+)
+TOTALS = (
+    RUNS_STARTED,
+    RUNS_ENDED,
+    CLAIMS_LOST,
+    UNKNOWN_OUTCOMES,
+    ATTEMPTS_FAILED,
+    TOKENS,
+    COST,
+    STEP_DURATION,
+    INTERACTION_WAIT,
+)
+
+# Every process takes its row locks in the same order, so two flushes cannot deadlock.
+_ADD = """
+INSERT INTO tarry.totals AS t (metric, labels, part, value)
+SELECT metric, labels, part, value FROM json_populate_recordset(NULL::tarry.totals, %s::json)
+ORDER BY metric, labels, part
+ON CONFLICT (metric, labels, part) DO UPDATE SET value = t.value + excluded.value"""
+
+
+class Tally:
+    """This process's share of the totals, since its last flush."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._amounts: defaultdict[tuple[str, tuple[str, ...], str], float] = defaultdict(float)
+        self._adding = threading.Lock()
+
+    def add(self, total: Total, *labels: str, amount: float = 1) -> None:
+        with self._adding:
+            self._amounts[total.name, labels, ""] += amount
+
+    def observe(self, total: Total, *labels: str, value: float) -> None:
+        index = bisect_left(total.bounds, value)
+        bound = str(total.bounds[index]) if index < len(total.bounds) else "inf"
+        with self._adding:
+            self._amounts[total.name, labels, bound] += 1
+            self._amounts[total.name, labels, "sum"] += value
+
+    def flush(self) -> None:
+        """For one thread only. If Postgres is away, the amounts are kept for the next flush."""
+        with self._adding:
+            taken = dict(self._amounts)
+        if not taken:
+            return
+        rows = [
+            {"metric": metric, "labels": labels, "part": part, "value": value}
+            for (metric, labels, part), value in taken.items()
+        ]
+        self._db.write(_ADD, [json.dumps(rows)])
+        with self._adding:
+            for key, value in taken.items():
+                self._amounts[key] -= value
+                if not self._amounts[key]:
+                    del self._amounts[key]

@@ -1,0 +1,91 @@
+"""Deletes conversations that have been idle for long, each with its whole tree of child runs.
+
+A batch is one statement, and works as a transition does: it locks each root conversation and takes it
+only if its revision is the one that was read. A fork has its own copy of the history.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from tarry.store.database import Database
+
+_OF_RUNS = "run_id = ANY(ARRAY(SELECT id FROM tree))"
+_CONVERSATIONS = "ANY(ARRAY(SELECT conversation_id FROM tree UNION SELECT id FROM roots))"
+
+# The rows of each table that go with the batch's `roots` and their `tree` of runs. Each has an index.
+PRUNED = {
+    "conversations": f"id = {_CONVERSATIONS}",
+    "runs": "id = ANY(ARRAY(SELECT id FROM tree))",
+    "steps": """id = ANY(ARRAY(SELECT s.id FROM tree r, LATERAL (
+        SELECT id FROM tarry.steps WHERE id > r.id || '.' AND id < r.id || '/' OFFSET 0) s))""",
+    "interactions": _OF_RUNS,
+    "events": f"{_OF_RUNS} AND (%(audit)s OR NOT audit)",
+    "deliveries": _OF_RUNS,
+    # A fork's copies still name the runs that they came from, so these cannot go by run.
+    "messages": f"conversation_id = {_CONVERSATIONS}",
+    "images": f"conversation_id = {_CONVERSATIONS}",
+    "todos": f"conversation_id = {_CONVERSATIONS}",
+    "receipts": "root_id = ANY(ARRAY(SELECT id FROM roots))",
+}
+
+# A page of the table at a time, so that no statement is long, however few of its rows are old.
+_PAGE = """
+SELECT id, revision, id = root_id AND created_at < %(cutoff)s AND tenant = coalesce(%(tenant)s, tenant)
+    AND NOT EXISTS (
+        SELECT FROM tarry.runs r WHERE r.root_id = c.id AND (
+            r.ended_at IS NULL OR r.ended_at >= %(cutoff)s
+            OR EXISTS (SELECT FROM tarry.deliveries WHERE run_id = r.id AND due_at IS NOT NULL OFFSET 0))
+        OFFSET 0) AS idle
+FROM tarry.conversations c WHERE id > %(after)s ORDER BY id LIMIT %(batch)s"""
+
+_TREES = """
+WITH roots AS MATERIALIZED (
+    SELECT c.id FROM unnest(%(ids)s::text[], %(revisions)s::bigint[]) AS seen (id, revision), LATERAL (
+        SELECT id FROM tarry.conversations WHERE id = seen.id AND revision = seen.revision {lock}) c
+), tree AS MATERIALIZED (
+    SELECT id, conversation_id FROM tarry.runs WHERE root_id = ANY(ARRAY(SELECT id FROM roots))
+)"""
+
+# The audit of runs that an earlier prune deleted. A run's events go together or not at all.
+_ORPHANS = """
+SELECT run_id, count(*), max(at) < %(cutoff)s AND min(tenant) = coalesce(%(tenant)s, min(tenant))
+    AND NOT EXISTS (SELECT FROM tarry.runs WHERE id = run_id) AS idle
+FROM tarry.events WHERE run_id > %(after)s GROUP BY run_id ORDER BY run_id LIMIT %(batch)s"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pruning:
+    cutoff: datetime
+    tenant: str | None = None
+    audit: bool = False
+    dry_run: bool = False
+    batch: int = 200
+
+    def batches(self, db: Database) -> Iterator[Counter[str]]:
+        """Prune, and give the rows of each table that each batch took. It is safe to stop at any point."""
+        statement = self._statement()
+        for idle in self._pages(db, _PAGE, "id"):
+            seen = {"ids": [row["id"] for row in idle], "revisions": [row["revision"] for row in idle]}
+            yield Counter(db.write(statement, seen | {"audit": self.audit})[0])
+        for idle in self._pages(db, _ORPHANS, "run_id") if self.audit else ():
+            if not self.dry_run:
+                db.write("DELETE FROM tarry.events WHERE run_id = ANY(%s)", [[row["run_id"] for row in idle]])
+            yield Counter(events=sum(row["count"] for row in idle))
+
+    def _pages(self, db: Database, query: str, key: str) -> Iterator[list[dict[str, Any]]]:
+        after = ""
+        while page := db.rows(query, vars(self) | {"after": after}):
+            after = page[-1][key]
+            if idle := [row for row in page if row["idle"]]:
+                yield idle
+
+    def _statement(self) -> str:
+        # A root that is locked is being changed or forked, so it is not idle.
+        lock = "" if self.dry_run else "FOR UPDATE SKIP LOCKED"
+        take = "SELECT 1 FROM {} WHERE {}" if self.dry_run else "DELETE FROM {} WHERE {} RETURNING 1"
+        parts = [f"{table} AS ({take.format(f'tarry.{table}', rows)})" for table, rows in PRUNED.items()]
+        counts = [f"(SELECT count(*) FROM {table}) AS {table}" for table in PRUNED]
+        return f"{_TREES.format(lock=lock)}, {', '.join(parts)} SELECT {', '.join(counts)}"
