@@ -4,13 +4,16 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint pins
+.PHONY: demo chaos test lint pins
 
 demo: .venv/.local
 	@$(BIN)/tarry demo $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -43,11 +43,14 @@ def test_every_point_is_covered():
 def play(module_stack):
     # A name and a queue for each case, so that no later victim dies in an earlier case's tool.
     tools = [
-        agent(f"t{n}", [f"t{n}"], tools=[free(tool, name=f"t{n}", queue=f"t{n}")])
+        agent(f"calls_t{n}", [f"t{n}"], tools=[free(tool, name=f"t{n}", queue=f"t{n}")])
         for n, (_, tool) in enumerate(TOOL_CASES)
     ]
     nap = [{"tool": "sleep", "args": {"seconds": 0.1}}]
-    models = [agent(f"m{n}", nap, ["deploy"], tools=["sleep", free("deploy", queue="last")]) for n in range(len(MODEL_POINTS))]
+    models = [
+        agent(f"m{n}", nap, ["deploy"], tools=["sleep", free("deploy", queue="last")])
+        for n in range(len(MODEL_POINTS))
+    ]
     gated = agent("gated", ["deploy"], tools=["tools:deploy"])
     return Playground(module_stack(project(*tools, *models, gated), env={"TARRY_LEASE": "3s"}))
 
@@ -57,14 +60,16 @@ def runs(play):
     def kill_at(point, label, *do, hand_off="on"):
         env = {"TARRY_FAULT": f"{point}:{label}", "TARRY_HANDOFF": hand_off}
         victim = play.stack.worker("--queues", f"tarry,{label}", env=env)
-        run = play.start(label, *do)
+        run = play.start(f"calls_{label}" if do else label, *do)
         assert victim.wait(60) == -signal.SIGKILL, point
         return run
 
     started = {point: kill_at(point, f"m{n}") for n, point in enumerate(MODEL_POINTS)}
     for n, (point, tool) in enumerate(TOOL_CASES):
         name = point.partition(".")[0]
-        started[point, tool] = kill_at(point, f"t{n}", MOVES.get(name, "ok"), hand_off="off" if name == "claim" else "on")
+        started[point, tool] = kill_at(
+            point, f"t{n}", MOVES.get(name, "ok"), hand_off="off" if name == "claim" else "on"
+        )
     started["republish"] = play.start("deploy")
     play.stack.redis.flush()
     victim = play.stack.spawn("worker", env={"TARRY_FAULT": "republish"})
@@ -92,25 +97,26 @@ def test_a_worker_killed_around_a_model_step_or_a_sweep_loses_no_run(play, runs,
     assert len(play.ledger(runs[point])) == 1
 
 
-def through_a_crash(play, fault, path, body):
+def through_a_crash(play, path, body, next_fault=""):
     """Send a request that kills the API, then the same one to the next API, as a client would."""
-    headers = {"Authorization": f"Bearer {play.stack.token('ann')}", "Idempotency-Key": fault}
-    play.api.kill()
-    victim = play.stack.api(env={"TARRY_FAULT": fault})
+    headers = {"Authorization": f"Bearer {play.stack.token('ann')}", "Idempotency-Key": path + repr(body)}
+    victim = play.api
     with suppress(httpx2.TransportError):
         httpx2.post(play.stack.url + path, json=body, headers=headers)
     assert victim.wait(60) == -signal.SIGKILL
-    play.api = play.stack.api()
+    play.api = play.stack.api(env={"TARRY_FAULT": next_fault})
     return httpx2.post(play.stack.url + path, json=body, headers=headers).raise_for_status().json()
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_a_request_that_kills_the_api_is_acted_on_once(play, runs, moment):
+    play.api.kill()
+    play.api = play.stack.api(env={"TARRY_FAULT": f"request.{moment}:gated"})
     body = {"agent": "gated", "input": moment, "metadata": {"do": ["defer"]}}
-    run = through_a_crash(play, f"request.{moment}:gated", "/v1/runs", body)["id"]
+    run = through_a_crash(play, "/v1/runs", body, f"request.{moment}:decision")["id"]
     path = f"/v1/interactions/{play.asked(run).id}/decisions"
-    assert len(through_a_crash(play, f"request.{moment}:decision", path, {"type": "approve"})["decisions"]) == 1
+    assert len(through_a_crash(play, path, {"type": "approve"}, f"callback.{moment}")["decisions"]) == 1
     url = until(lambda: play.ledger(run, "callback"))[0]["url"]
-    through_a_crash(play, f"callback.{moment}", httpx2.URL(url).path, "Built.")
+    through_a_crash(play, httpx2.URL(url).path, "Built.")
     assert (play.ended(run).output, len(play.ledger(run))) == ("Built.", 1)
     assert play.sql("SELECT count(*) FROM tarry.runs WHERE title = %s", moment) == 1

@@ -10,28 +10,25 @@ from tests.support.stack import until
 FILES = project(agent("gated", ["look"], ["deploy"], tools=["tools:look", "tools:deploy"]))
 
 
-def test_a_run_finishes_although_every_message_is_flushed_once(new_stack):
-    play = Playground(new_stack(FILES, env={"TARRY_HANDOFF": "off"}))
+def test_a_run_finishes_although_redis_is_flushed_in_each_of_its_states(new_stack):
+    play = Playground(new_stack(FILES))
     play.stack.worker("--concurrency", "1")
-    blocker = play.in_tool(play.start("look", "hold"))
-    run = play.start("gated")
-    flushes = 0
-    # One slot is kept busy while each of the run's messages is in the queue, so each is really lost.
-    while not (now := play.client.get_run(run)).ended_at:
-        if now.interactions:
-            play.client.decide(now.interactions[0].id, "approve")
-        ready = play.sql("SELECT max(id) FROM tarry.steps WHERE run_id = %s AND state = 'ready'", run)
+
+    def with_its_message_lost(request):
+        blocker = play.in_tool(play.start("look", "hold"))
+        answer = request()
         play.stack.redis.flush()
-        flushes += 1
-        following = play.start("look", "hold")
-        play.client.cancel(blocker), play.release(blocker)
-        blocker = play.in_tool(following)
-        until(lambda: play.sql("SELECT republished FROM tarry.steps WHERE id = %s", ready))  # noqa: B023
-        following = play.start("look", "hold")
-        play.client.cancel(blocker), play.release(blocker)
-        blocker = play.in_tool(following)
-        until(lambda: play.sql("SELECT ended_at FROM tarry.steps WHERE id = %s", ready))  # noqa: B023
-    assert (now.status, flushes, len(play.ledger(run))) == ("completed", 5, 2)
+        play.release(blocker)
+        return answer
+
+    run = play.in_tool(with_its_message_lost(lambda: play.start("gated", "hold")))
+    play.stack.redis.flush()
+    play.release(run)
+    interaction = play.asked(run)
+    play.stack.redis.flush()
+    with_its_message_lost(lambda: play.client.decide(interaction.id, "approve"))
+    assert (play.ended(run).status, len(play.ledger(run))) == ("completed", 2)
+    assert play.sql("SELECT count(*) FROM tarry.steps WHERE run_id = %s AND republished > 0", run) == 2
 
 
 def test_runs_finish_after_redis_restarts_three_times_and_freezes(new_stack):

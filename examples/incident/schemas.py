@@ -1,0 +1,7 @@
+from pydantic import BaseModel
+
+
+class Report(BaseModel):
+    cause: str
+    fix: str
+    resolved: bool

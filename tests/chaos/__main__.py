@@ -1,0 +1,33 @@
+"""`make chaos`: a long storm. It exits 1 if a guarantee broke, and keeps the logs."""
+
+import argparse
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.chaos.storm import PROJECT, Storm, settings
+from tests.support.stack import Stack
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--runs", type=int, default=10_000)
+parser.add_argument("--faults", type=int, default=200)
+parser.add_argument("--hand-off", choices=["on", "off"], default="on")
+options = parser.parse_args()
+
+home, began = Path(tempfile.mkdtemp(prefix="tarry-chaos-")), time.monotonic()
+print(f"Seed {options.seed}, hand-off {options.hand_off}. The logs are in {home}.", flush=True)
+with ExitStack() as cleanup:
+    stack = Stack(home, None, cleanup, PROJECT, settings(options.hand_off), own_postgres=True)
+    violations, seen = Storm(stack, options.seed, options.runs, options.faults).blow()
+
+for name, count in (seen | {"seconds": round(time.monotonic() - began)}).items():
+    print(f"{count:>9,}  {name}")
+print()
+for name, ids in violations.items():
+    print(f"{len(ids):>9,}  {name}  {' '.join(ids[:3])}")
+if any(violations.values()):
+    raise SystemExit(1)
+shutil.rmtree(home)

@@ -1,0 +1,95 @@
+"""Compares the database with the ledger of effects and with what people were told. Each check gives IDs."""
+
+from collections import Counter, defaultdict
+
+APPROVERS = {"bob", "cat"}
+
+_UNANSWERED = """
+SELECT s.id FROM tarry.steps s JOIN tarry.runs r ON r.id = s.run_id
+LEFT JOIN (SELECT step_id, count(*), min(seq) AS seq FROM tarry.messages WHERE role = 'tool' GROUP BY 1)
+    AS result ON result.step_id = s.id
+LEFT JOIN tarry.messages reply ON reply.step_id = s.run_id || '.' || s.turn AND reply.role = 'assistant'
+WHERE s.tool IS NOT NULL AND r.ended_at IS NOT NULL
+    AND (result.count, result.seq) IS DISTINCT FROM (1::bigint, reply.seq + s.position)"""
+
+_CHANGED = """
+SELECT s.id FROM tarry.steps s JOIN tarry.runs r ON r.id = s.run_id
+WHERE r.ended_at IS NOT NULL AND s.ended_at IS NULL
+UNION SELECT step_id FROM tarry.events WHERE type = 'step.ended' GROUP BY 1 HAVING count(*) > 1
+UNION SELECT run_id FROM tarry.events GROUP BY 1 HAVING count(*) <> max(seq)"""
+
+
+def check(db, ledger, record):
+    def ids(sql):
+        return [row["id"] for row in db.rows(sql)]
+
+    return {
+        "lost": _lost(db, record),
+        "stuck": ids("SELECT id FROM tarry.runs WHERE ended_at IS NULL"),
+        "unsafe effects repeated": _repeated(ledger, record),
+        "unapproved effects": _unapproved(ledger, record),
+        "unanswered calls": ids(_UNANSWERED),
+        "results from a lost claim": _overwritten(db, ledger),
+        "ended twice or left open": ids(_CHANGED),
+    }
+
+
+def _lost(db, record):
+    """Whatever got a 2xx and left no trace, or left two."""
+    runs = {row["id"]: row for row in db.rows("SELECT id, status, unread, parent_step_id FROM tarry.runs")}
+    said = Counter(
+        (row["run_id"], row["content"])
+        for row in db.rows("SELECT run_id, content FROM tarry.messages WHERE role = 'user'")
+    )
+    said.update((key, entry["text"]) for key, run in runs.items() for entry in run["unread"])
+    decided = {
+        (row["id"], decision["subject"], decision["type"])
+        for row in db.rows("SELECT id, decisions FROM tarry.interactions")
+        for decision in row["decisions"]
+    }
+    called_back = {row["id"] for row in db.rows("SELECT id FROM tarry.steps WHERE called_back")}
+    return [
+        *(set(record.runs) ^ {key for key, run in runs.items() if not run["parent_step_id"]}),
+        *(run for run, text in record.steers if said[run, text] != 1),
+        *(run for run in record.cancels if runs[run]["status"] == "completed"),
+        *(step for step in record.callbacks if step not in called_back),
+        *(made[0] for step in record.decisions.values() for made in step if made[:3] not in decided),
+    ]
+
+
+def _repeated(ledger, record):
+    starts = Counter(line["key"] for line in ledger if line["effect"] == "unsafe")
+    gated = {line["key"] for line in ledger if "gated" in line}
+
+    def leave(key):
+        again = {(it, who) for it, who, type, _ in record.decisions[key] if type == "run_again"}
+        votes = Counter(it for it, _ in again)
+        return sum(count >= (2 if key in gated else 1) for count in votes.values())
+
+    return [key for key, count in starts.items() if count > 1 + leave(key)]
+
+
+def _unapproved(ledger, record):
+    def voters(line):
+        made = record.decisions[line["key"]]
+        return {who for _, who, type, args in made if type in ("approve", "edit") and args == line["gated"]}
+
+    return [line["key"] for line in ledger if "gated" in line and voters(line) != APPROVERS]
+
+
+def _overwritten(db, ledger):
+    """An attempt that ran twice, or a stored result from any attempt but the last that ran."""
+    attempts = defaultdict(list)
+    for line in ledger:
+        attempts[line["key"]].append(line["attempt"])
+    results = db.rows(
+        "SELECT step_id, (content ->> 'attempt')::int AS attempt FROM tarry.messages WHERE role = 'tool'"
+    )
+    return [
+        *(key for key, ran in attempts.items() if len(ran) != len(set(ran))),
+        *(
+            row["step_id"]
+            for row in results
+            if row["attempt"] and row["attempt"] != max(attempts[row["step_id"]])
+        ),
+    ]

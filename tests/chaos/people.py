@@ -1,0 +1,89 @@
+"""The storm's users. They go through the HTTP API, and keep their own record of what it acknowledged."""
+
+import json
+import random
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+
+import tarry
+
+# ann starts every run, so her votes must never count. dan is in no group.
+GROUPS = {"ann": ["sre"], "bob": ["sre"], "cat": ["sre"], "dan": []}
+
+
+@dataclass
+class Record:
+    runs: list = field(default_factory=list)
+    steers: list = field(default_factory=list)
+    cancels: list = field(default_factory=list)
+    callbacks: list = field(default_factory=list)
+    # By step: (interaction, subject, type, the arguments as that person saw or wrote them).
+    decisions: dict = field(default_factory=lambda: defaultdict(list))
+
+
+def insist(request, *args, **fields):
+    """Send with one key until there is a real answer. None is a refusal."""
+    key, deadline = uuid.uuid4().hex, time.monotonic() + 120
+    while True:
+        try:
+            return request(*args, idempotency_key=key, **fields)
+        except (tarry.Conflict, tarry.Forbidden):
+            return None
+        except tarry.Unavailable:
+            if time.monotonic() > deadline:
+                raise
+
+
+class People:
+    def __init__(self, stack, seed):
+        self.stack = stack
+        self.seed = seed
+        self.dice = random.Random(seed)
+        self.clients = {name: stack.client(name, groups) for name, groups in GROUPS.items()}
+        self.record = Record()
+        self._ledger = open(stack.env["LEDGER"], "rb")  # noqa: SIM115
+
+    def start(self, number):
+        dice, ann = random.Random(f"{self.seed}/{number}"), self.clients["ann"]
+        agent = "pipeline" if dice.random() < 0.1 else "release"
+        line = (
+            {"conversation_id": f"line-{number // 20}", "on_busy": "enqueue"} if dice.random() < 0.1 else {}
+        )
+        run = insist(ann.start, agent, "Go.", metadata={"dice": dice.random()}, **line)
+        self.record.runs.append(run.id)
+        earlier = dice.choice(self.record.runs[-30:])
+        if dice.random() < 0.05 and (answer := insist(ann.cancel, earlier)) and answer.cancel_requested:
+            self.record.cancels.append(earlier)
+        if dice.random() < 0.1 and insist(ann.steer, earlier, f"Steer {number}."):
+            self.record.steers.append((earlier, f"Steer {number}."))
+
+    def decide(self, subject):
+        """Go once through what is pending. Several people do this at the same time, so they race."""
+        client = self.clients[subject]
+        pending = list(client.interactions(status="pending", limit=30))
+        if subject in ("ann", "dan"):
+            pending = pending[:1]
+        for it in (it for it in pending if subject not in it.voters):
+            if it.kind == "unknown_outcome":
+                type = self.dice.choice(["run_again"] * 3 + ["mark_done", "mark_failed"])
+            else:
+                type = self.dice.choices(["approve", "edit", "reject"], [90, 6, 4])[0]
+            args = {"version": self.dice.randrange(2, 10**9)} if type == "edit" else None
+            if insist(client.decide, it.id, type, revision=it.revision, args=args):
+                self.record.decisions[it.step_id].append((it.id, subject, type, args or it.args))
+        time.sleep(0.5 if subject in ("ann", "dan") else 0.05)
+
+    def call_back(self):
+        """Play the build server: answer each callback twice, often before its step has parked."""
+        while (line := self._ledger.readline()).endswith(b"\n"):
+            entry = json.loads(line)
+            if "callback" in entry and all(insist(partial(self._post, entry["callback"])) for _ in range(2)):
+                self.record.callbacks.append(entry["key"])
+        self._ledger.seek(-len(line), 1)
+        time.sleep(0.05)
+
+    def _post(self, url, idempotency_key):
+        return self.clients["ann"].call_back(url, {"built": True}) is not None

@@ -1,0 +1,11 @@
+name: pipeline
+instructions: Build, wait, then hand two releases to children.
+model:
+  script:
+    - calls: [{tool: build}, {tool: sleep, args: {seconds: 0.3}}]
+    - calls: [{tool: release, args: {task: One.}}, {tool: release, args: {task: Two.}}]
+    - Done.
+tools:
+  - {use: tools:build, approval: allow}
+  - sleep
+  - agent: release
