@@ -72,7 +72,9 @@ def _tell_story(stack: Stack, releases: Path, yes: bool) -> None:
 
         _chapter("4. A person decides")
         _decide(approver, run, yes)
+        run = requester.get_run(run.id)
 
+    if not run.ended:
         _chapter("5. A new worker carries on from the stored rows")
         worker = stack.worker(name="second")
         while (run := _follow(requester, run, worker, shown)).interactions:

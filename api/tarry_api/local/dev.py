@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from tarry.errors import Refused, SetupError
 from tarry.settings import DEV_ENV_FILE, Settings, read_settings
+from tarry.store.sessions import make_link
 from tarry.store.users import authenticate
 from tarry_api.local.dev_worker import DevWorker
 from tarry_api.local.ports import HOST, free_port, is_free
@@ -56,7 +57,7 @@ def run_dev(project: Path, port: int | None, reload: bool) -> None:
             stack.await_api(api)
             flower.await_ready(lambda: "is ready" in flower.log)
             state.publish(settings)
-            _announce(state, settings, own)
+            _announce(state, settings, own, make_link(stack.db, settings["TARRY_TOKEN"]))
             _supervise(worker, [postgres.process, redis.process, api, flower])
 
 
@@ -73,12 +74,13 @@ def _admin_token(stack: Stack, last: str) -> str:
     return last
 
 
-def _announce(state: State, settings: Mapping[str, str], own: Settings) -> None:
+def _announce(state: State, settings: Mapping[str, str], own: Settings, code: str) -> None:
     print(
         f"""
 Tarry is ready.
 
-  API and console  {settings["TARRY_URL"]}  (sign in with TARRY_TOKEN from {DEV_ENV_FILE})
+  Console          {settings["TARRY_URL"]}/sign-in/link?code={code}  (signs you in, once)
+  API              {settings["TARRY_URL"]}  (the token is TARRY_TOKEN in {DEV_ENV_FILE})
   Flower           {settings["TARRY_FLOWER_URL"]}  (sign in with TARRY_FLOWER_AUTH from there)
   Data and logs    {state.home}
 

@@ -58,7 +58,7 @@ class Process:
 
     def obituary(self, what_happened: str) -> str:
         last_lines = "\n".join(self.log.strip().splitlines()[-20:])
-        return f"{self.name} {what_happened}. The end of {self.log_path}:\n{last_lines}"
+        return f"{self.name} {what_happened}. Its log ends:\n{last_lines}"
 
     def signal(self, number: int) -> None:
         self._child.send_signal(number)

@@ -53,6 +53,8 @@ def _install(package: str, major: int, prefix: Path) -> None:
         megabytes = sum(record.size or 0 for record in records) / 1e6
         print(f"  {len(records)} packages, {megabytes:.0f} MB", file=sys.stderr)
         await rattler.install(records, prefix, show_progress=True)
+        if sys.stderr.isatty():
+            print(file=sys.stderr)  # the progress bar leaves its line open
 
     print(f"Fetching {package} {major} from conda-forge into {prefix} (only this once).", file=sys.stderr)
     try:
