@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
@@ -224,6 +224,6 @@ class Agent(Strict):
     output: CodePath | None = None
     notify: Many[Notify] = ()
 
-    def __init__(self, **keys: Any) -> None:
-        # Spelled out so that type checkers accept the short forms.
-        super().__init__(**keys)
+    if TYPE_CHECKING:
+        # So that type checkers accept the short forms.
+        def __init__(self, **keys: Any) -> None: ...

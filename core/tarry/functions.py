@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypeVar, overload
@@ -19,6 +20,14 @@ from tarry.versions import Strict
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+
+# The part of a docstring that goes into the schema, in Google, Sphinx or NumPy style. The rest, warnings
+# and examples included, is the description.
+_ARGUMENTS = re.compile(
+    r"^(?:(?:Args|Arguments|Parameters):|:(?:param|type) .*)$(?:\n+ .*)*\n*"
+    r"|^Parameters\n-+$(?:\n(?!.+\n-+$).*)*\n*",
+    re.MULTILINE,
+)
 
 
 class _Options(Strict):
@@ -43,13 +52,14 @@ class FunctionTool(Tool, Generic[P, R]):
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ")
             raise DefinitionError(f"@tool on {function.__name__}: {first['loc'][0]}: {cause}") from None
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
-        self.signature = Signature(function, {p.arg_name: p.description or "" for p in doc.params})
+        doc = inspect.getdoc(function) or ""
+        described = {p.arg_name: p.description or "" for p in docstring_parser.parse(doc).params}
+        self.signature = Signature(function, described)
         self._function: Callable[P, R] = function
         functools.update_wrapper(self, function, updated=())
         super().__init__(
             function.__name__,
-            (doc.description or "").strip(),
+            (_ARGUMENTS.sub("", doc) if described else doc).strip(),
             self.signature.schema,
             self.signature.validate,
             self._adapt(function, self.signature.context, self.signature.names),

@@ -1,7 +1,7 @@
 """Approval rules: what a call needs before it may run."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
@@ -37,7 +37,7 @@ class Rule(BaseModel):
     policy: Annotated[str | None, BeforeValidator(path_of)] = None
     action: Literal["allow", "ask", "deny"] = "ask"
     approvers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    quorum: Count = Field(1, ge=1, le=100)
+    quorum: Count = Field(default=1, ge=1, le=100)
     self_approval: bool = True
     decisions: tuple[ApprovalDecision, ...] = ("approve", "edit", "reject", "revise")
     expires_after: Duration | None = None
@@ -48,6 +48,10 @@ class Rule(BaseModel):
     message: str | None = None
     reason: str | None = None
     metadata: dict[str, JsonValue] = {}
+
+    if TYPE_CHECKING:
+        # So that type checkers accept what validation does: a list of groups, "3d".
+        def __init__(self, **keys: Any) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -102,21 +102,23 @@ def split_context(function: Callable[..., Any]) -> tuple[str | None, list[inspec
 def _field(parameter: inspect.Parameter, description: str | None) -> Any:
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         raise TypeError(f"{parameter.name} is {parameter.kind.description}. Give each argument a name")
+    if parameter.name == "self":
+        raise TypeError(
+            "it takes `self`. Leave the method undecorated, and name it as module:instance.method"
+        )
     hint, default = parameter.annotation, parameter.default
-    if isinstance(default, FieldInfo):
-        hint, default = Annotated[hint, default], parameter.empty
-    elif default is not parameter.empty:
-        try:
-            create_model("Default", value=(hint, Field(default, validate_default=True)))()
-        except ValidationError:
-            if default is not None:
-                raise TypeError(f"the default of {parameter.name} does not fit its annotation") from None
-            hint = hint | None
-    written = FieldInfo.from_annotation(hint)
-    name = written.alias or parameter.name
-    ours = Field(alias=name, description=written.description or description)
     if default is not parameter.empty:
-        hint = Annotated[hint, Field(default=default)]
+        hint = Annotated[hint, default if isinstance(default, FieldInfo) else Field(default=default)]
+    written = FieldInfo.from_annotation(hint)
+    if not written.is_required() and written.default_factory is None:
+        try:
+            create_model("Default", __config__=_CONFIG, value=hint)()
+        except ValidationError:
+            if written.default is not None:
+                raise TypeError(f"the default of {parameter.name} does not fit its annotation") from None
+            # `name: str = None` is common enough to be read as it is meant.
+            hint = Annotated[written.annotation | None, written]  # type: ignore[operator]
+    ours = Field(alias=written.alias or parameter.name, description=written.description or description)
     return Annotated[hint, ours]
 
 

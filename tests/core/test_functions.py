@@ -80,6 +80,28 @@ def test_the_schema_comes_from_annotations_and_the_docstring():
     }
 
 
+@pytest.mark.parametrize(
+    ("arguments", "rest"),
+    [
+        ("Args:\n    n: How\n        many.", "Warning:\n    Never on Fridays."),
+        (":param n: How\n    many.", ":returns: The total."),
+        ("Parameters\n----------\nn : int\n    How\n    many.", "Notes\n-----\nNever on Fridays."),
+    ],
+)
+def test_only_the_arguments_are_taken_out_of_the_description(arguments, rest):
+    def count(n: int): ...
+
+    count.__doc__ = f"Count.\n\n{arguments}\n\n{rest}"
+    assert tool(count).description == f"Count.\n\n{rest}"
+    assert tool(count).schema["properties"]["n"]["description"].split() == ["How", "many."]
+
+
+@pytest.mark.parametrize("default", [None, Field(None, gt=0)])
+def test_a_default_of_none_makes_an_argument_optional(default):
+    made = taking(int, default)
+    assert (made.validate({}), made.validate({"value": "2"})) == ({"value": None}, {"value": 2})
+
+
 def test_a_tool_is_unsafe_by_default_and_stays_callable():
     assert rich.effect == "unsafe"
     assert deploy(ToolContext(run_id="r"), "api", 2) == ("r", "api", 2, "dev")
@@ -198,6 +220,7 @@ def test_types_that_cannot_make_the_round_trip_are_refused_at_load(annotation, d
     [
         (lambda: tool(lambda **anything: None), "Give each argument a name"),
         (lambda: tool(lambda: (yield)), "yields"),
+        (lambda: tool(lambda self: None), "module:instance.method"),
         (lambda: tool("read"), "must be a function"),
         (lambda: tool(effect="safe")(lambda: None), "effect"),
         (lambda: tool(timeout="soon")(lambda: None), "not a duration"),

@@ -128,6 +128,7 @@ def test_an_http_server_may_start_late_and_be_away_when_a_call_is_approved(
     client.decide(run.interactions[0].id, "approve")
     until(lambda: calls(client, run)[1].wait == "retry")
     with http_server(stack.mcp_port):
+        stack.advance(15)
         assert client.wait(run.id, timeout=60).status == "completed"
     assert [step.result for step in calls(client, run)] == ["tickets.count: 3 open", "tickets.close: 3 open"]
     assert "open-sesame" not in stack.store.catalog.require("remote").serialise()

@@ -52,7 +52,7 @@ def _adapt(server: Server, listed: types.Tool, name: str) -> Tool:
         try:
             return _result(call.result())
         except ServerDown as error:
-            raise Retry(f"The MCP server is down: {error}.", after=5) from None
+            raise Retry(f"The MCP server is down: {error}.", after=15 * ctx.attempt**2) from None
         except MCPError as error:
             if error.code in _REFUSALS:
                 raise ToolError(error.message) from None
