@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
 
 from tarry.errors import Refused
 from tarry.resources import InputImage
 from tarry.text import MAX_DEPTH, clean
 from tarry.tools import Image
-from tarry_api.threads import in_thread
 
 MAX_METADATA = 64_000
 # Bytes. A larger body is too much work for the event loop, or to do for a stranger.
@@ -32,7 +32,7 @@ class JsonRequest(Request):
     async def json(self) -> Any:
         if not hasattr(self, "_json"):
             body = await self.body()
-            self._json = _parse(body) if len(body) <= SMALL else await in_thread(_parse, body)
+            self._json = _parse(body) if len(body) <= SMALL else await run_in_threadpool(_parse, body)
         return self._json
 
 
