@@ -15,6 +15,7 @@ NEEDS = {
     "fork": ("run",),
     "cancel": ("run", "decide"),
     "recover": ("admin",),
+    "resend": ("admin",),
     "read metrics": ("monitor",),
 }
 

@@ -4,7 +4,7 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,11 +14,15 @@ from celery import Celery
 from kombu.exceptions import KombuError
 
 from tarry.errors import SetupError
+from tarry.machine.records import Delivery
 from tarry.versions import DEFAULT_QUEUE
 
 log = logging.getLogger(__name__)
 
 STEP_TASK = "tarry.step"
+DELIVERY_TASK = "tarry.delivery"
+# No tool's queue can have a colon.
+DELIVERY_QUEUE = "tarry:deliveries"
 # Seconds that a publish may take, and for which none is tried after one has failed.
 PATIENCE = 1.0
 _PUBLISHED_AT = "tarry_published_at"
@@ -67,6 +71,11 @@ class Broker:
         """Publish (step ID, queue) pairs. `at` is the time in their rows' `published_at`."""
         for step_id, queue in steps:
             self.send(STEP_TASK, step_id, queue, at)
+
+    def wake_deliveries(self, deliveries: Sequence[Delivery], at: datetime) -> None:
+        """Only each subscriber's first: the worker that takes it goes on to the others."""
+        for delivery in {id(each.subscriber): each for each in reversed(deliveries)}.values():
+            self.send(DELIVERY_TASK, delivery.id, DELIVERY_QUEUE, at)
 
     def send(self, task: str, argument: str, queue: str, at: datetime) -> None:
         """Never raises: a sweeper publishes again whatever did not arrive."""

@@ -12,7 +12,7 @@ from tarry.ids import new_id
 from tarry.machine import callbacks, claims, decisions, requests
 from tarry.machine.records import Actor, DecisionType, run_of
 from tarry.machine.transition import Fact
-from tarry.store import forks
+from tarry.store import forks, resends
 from tarry.store.receipts import Answer, Key
 from tarry.store.transitions import Store, Target
 from tarry.tools import Image
@@ -66,6 +66,9 @@ class Commands:
             Target(run=run_of(step_id), step=step_id),
             lambda tx: claims.recover(tx, step_id, attempt, self.actor),
         )
+
+    def resend(self, delivery_id: str) -> Answer:
+        return resends.resend(self.store.db, self.actor, self.key, delivery_id)
 
     def decide(
         self,

@@ -17,6 +17,8 @@ GET  /v1/conversations/{id}/messages   -> Page[Message]
 GET  /v1/conversations/{id}/images/{image_id}   -> the image's bytes
 GET  /v1/agents                        -> Page[Agent]
 GET  /v1/audit                         ?run_id &actor &since &until -> Page[AuditRecord], oldest first
+GET  /v1/deliveries                    ?run_id &status -> Page[Delivery], oldest first
+POST /v1/deliveries/{id}/resend        ResendDelivery -> ResendReceipt
 GET  /v1/me                            -> User
 POST /v1/callbacks/{step_id}/{secret}  any JSON -> CallbackReceipt
 
@@ -248,6 +250,27 @@ class AuditRecord(Resource):
     details: dict[str, Any] = Field({}, description="The rest of the event's data.")
 
 
+class Delivery(Resource):
+    """An event that a webhook, Slack, an observer or a hook has not had. `failed` means given up."""
+
+    id: str
+    run_id: str
+    event_seq: int
+    event_type: str
+    kind: str
+    target: str = Field(description="A channel, a function, a variable's name or a host.")
+    status: str
+    attempts: int = 0
+    error: str | None = None
+    created_at: datetime
+    next_attempt_at: datetime | None = None
+    failed_at: datetime | None = None
+
+
+class ResendReceipt(Resource):
+    id: str
+
+
 class User(Resource):
     subject: str
     tenant: str
@@ -303,6 +326,10 @@ class RetryRun(Body):
 
 class ForkRun(Body):
     conversation_id: Name | None = None
+
+
+class ResendDelivery(Body):
+    pass
 
 
 class RecoverStep(Body):

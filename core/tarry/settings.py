@@ -34,7 +34,22 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     health_file: Path | None = None
+    delivery_timeout: Duration = 30
+    slack_bot_token: str | None = Field(None, repr=False)
+    slack_signing_secret: str | None = Field(None, repr=False)
+    slack_api_url: str = Field("https://slack.com/api/", pattern="^https?://")
     flower_auth: str | None = Field(None, repr=False)
+    flower_url: str | None = Field(None, pattern=r"^https?://")
+    session_lifetime: Duration = 12 * 3600
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(None, repr=False)
+    oidc_audience: str | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_subject_claim: str = "email"
+    oidc_groups_claim: str = "groups"
+    oidc_roles: str | None = None
+    oidc_tenant: str = "default"
 
     @property
     def link_base(self) -> str:

@@ -26,6 +26,7 @@ from tarry.store.transitions import Store
 from tarry.versions import DEFAULT_QUEUE
 from tarry_worker import task_events
 from tarry_worker.attempts import Attempts
+from tarry_worker.deliveries import Courier
 from tarry_worker.executor import Executor
 from tarry_worker.health import Health
 from tarry_worker.leases import Leases
@@ -92,6 +93,7 @@ class Worker:
         self.events = task_events.TaskEvents(self.app, self.celery.hostname)
         self.monitor = Monitor(store)
         self.executor.watchers += [self.events.watch, Attempts(self.monitor).watch]
+        self.courier = Courier(self.app, settings, name, self.executor.draining, self.events)
         self._exiting = threading.Lock()
 
     def run(self) -> NoReturn:
@@ -106,6 +108,7 @@ class Worker:
             self.settings.sweep_interval,
             Republisher(self.store, self.settings, self.queues).sweep,
         )
+        self.courier.start(deployed.version for deployed in self.project.agents.values())
         repeat("event sender", task_events.INTERVAL, self.events.send)
         repeat("watchdog", self.leases.interval, self._restart_if_hung)
         if health := self.health:
@@ -167,6 +170,7 @@ class Worker:
             deadline = time.monotonic() + patience
             while self.celery.pool.busy > self.leases.hung and time.monotonic() < deadline:
                 time.sleep(0.05)
+            self.courier.drain()
             self.events.send()
             self.monitor.close()
             self.project.close()

@@ -36,6 +36,8 @@ SECTIONS = {
         ("retry", "runs", "Go on from a failed or cancelled run."),
         ("fork", "runs", "Copy a run's history into a new conversation."),
         ("recover", "runs", "Take a hung attempt's claim away."),
+        ("deliveries", "deliveries", "List the notifications that have not arrived."),
+        ("resend", "deliveries", "Send notifications again."),
         ("audit", "audit", "Export the record of who allowed what."),
     ],
     "Decide": [

@@ -15,6 +15,7 @@ from tarry.errors import TarryError
 from tarry.machine.records import RunStatus
 from tarry.resources import Run, Step
 from tarry_api.cli.cards import emit_card
+from tarry_api.cli.deliveries import delivery_table
 from tarry_api.cli.options import AgentFilter, Json, Most
 from tarry_api.cli.standing import standing
 from tarry_api.cli.terminal import (
@@ -91,12 +92,16 @@ def show(
         if as_json:
             return emit_json({**run.model_dump(), "steps": list(client.steps(id))})
         numbered = deque(enumerate(client.steps(id)), None if every_step else RECENT_STEPS)
+        undelivered = [each for each in client.deliveries(run_id=id, limit=100) if each.error][:RECENT_STEPS]
     tell(standing(run))
     emit("")
     emit(_run_facts(run))
     if numbered:
         emit(f"\n({count(numbered[0][0], 'earlier step')}: --all lists them)" if numbered[0][0] else "")
         emit(_step_table(step for _, step in numbered))
+    if undelivered:
+        emit("")
+        emit(delivery_table(undelivered))
     if run.output is not None:
         emit("\n" + as_text(run.output, indent=2))
     for interaction in run.interactions:

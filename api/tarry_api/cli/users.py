@@ -10,6 +10,7 @@ from tarry.resources import User
 from tarry.settings import read_settings
 from tarry.store import schema, users
 from tarry.store.database import Database
+from tarry.store.slack_ids import check_slack_id, set_slack_id, slack_ids
 from tarry.text import clean_text
 from tarry_api.cli.options import Json, duration
 from tarry_api.cli.terminal import emit, emit_json, state, table
@@ -26,6 +27,7 @@ Roles = Annotated[
     Option("--role", metavar="R", help=f"Replaces the user's roles. Any of: {', '.join(users.ROLES)}."),
 ]
 Tenant = Annotated[str, Option(metavar="T", help="The user's tenant.")]
+Linked = dict[tuple[str, str], str]
 TenantFilter = Annotated[str | None, Option(metavar="T", help="Only this tenant's.")]
 
 
@@ -89,18 +91,29 @@ def set_user(
     tenant: Tenant = "default",
     no_groups: Annotated[bool, Option("--no-groups", help="Take all groups away.")] = False,
     no_roles: Annotated[bool, Option("--no-roles", help="Take all roles away, and so all access.")] = False,
+    slack: Annotated[
+        str | None, Option(metavar="ID", help="The Slack member ID whose clicks count as this user's.")
+    ] = None,
+    no_slack: Annotated[bool, Option("--no-slack", help="Unlink the Slack member.")] = False,
     as_json: Json = False,
 ) -> None:
     """Make or change a user. What is not given stays as it is."""
     if (groups and no_groups) or (roles and no_roles):
         raise BadParameter("--no-groups cannot go with --group, nor --no-roles with --role.")
+    if slack is not None:
+        if no_slack:
+            raise BadParameter("--no-slack cannot go with --slack.")
+        check_slack_id(slack)
     with _database() as db:
         actor = users.set_user(
             db, subject, tenant=tenant, groups=[] if no_groups else groups, roles=[] if no_roles else roles
         )
+        if slack or no_slack:
+            set_slack_id(db, actor, slack)
+        linked = slack_ids(db)
     if as_json:
-        return emit_json(_public(actor))
-    _emit_users([actor])
+        return emit_json(_public(actor, linked))
+    _emit_users([actor], linked)
 
 
 @user.command("list")
@@ -108,18 +121,26 @@ def list_users(tenant: TenantFilter = None, as_json: Json = False) -> None:
     """List users."""
     with _database() as db:
         actors = users.list_users(db, tenant and clean_text(tenant))
+        linked = slack_ids(db)
     if as_json:
-        return emit_json([_public(actor) for actor in actors])
-    _emit_users(actors)
+        return emit_json([_public(actor, linked) for actor in actors])
+    _emit_users(actors, linked)
 
 
-def _public(actor: Actor) -> User:
-    return User.model_validate(actor, from_attributes=True)
+def _public(actor: Actor, linked: Linked) -> dict[str, object]:
+    slack_id = linked.get((actor.tenant, actor.subject))
+    shown = User.model_validate(actor, from_attributes=True).model_dump()
+    return shown | ({"slack_id": slack_id} if slack_id else {})
 
 
-def _emit_users(actors: list[Actor]) -> None:
-    rows = [(each.subject, each.tenant, ", ".join(each.groups), ", ".join(each.roles)) for each in actors]
-    emit(table(["SUBJECT", "TENANT", "GROUPS", "ROLES"], rows, whole=0) if rows else "There are no users.")
+def _emit_users(actors: list[Actor], linked: Linked) -> None:
+    heads = ["SUBJECT", "TENANT", "GROUPS", "ROLES"]
+    rows = [[each.subject, each.tenant, ", ".join(each.groups), ", ".join(each.roles)] for each in actors]
+    if linked:
+        heads.append("SLACK")
+        for row in rows:
+            row.append(linked.get((row[1], row[0]), ""))
+    emit(table(heads, rows, whole=0) if rows else "There are no users.")
 
 
 def _database() -> closing[Database]:

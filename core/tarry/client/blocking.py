@@ -80,6 +80,8 @@ class Client:
     retry = _call(Routes.retry)
     fork = _call(Routes.fork)
     recover = _call(Routes.recover)
+    deliveries = _each(Routes.deliveries)
+    resend = _call(Routes.resend)
     get_interaction = _call(Routes.get_interaction)
     interactions = _each(Routes.interactions)
     decide = _call(Routes.decide)

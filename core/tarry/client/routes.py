@@ -16,11 +16,13 @@ from tarry.resources import (
     Agent,
     AuditRecord,
     CallbackReceipt,
+    Delivery,
     Event,
     Fork,
     Interaction,
     Message,
     Page,
+    ResendReceipt,
     Run,
     Step,
     User,
@@ -165,6 +167,19 @@ class Routes:
         return await self._session.post(
             Step, path, idempotency_key, attempt=attempt, on_behalf_of=on_behalf_of
         )
+
+    def deliveries(
+        self, *, run_id: str | None = None, status: str | None = None, limit: int | None = None
+    ) -> AsyncGenerator[Delivery, None]:
+        """Those that have not arrived: `pending`, or `failed` once given up."""
+        return self._session.pages(Page[Delivery], "/v1/deliveries", limit, run_id=run_id, status=status)
+
+    async def resend(
+        self, delivery_id: str, *, on_behalf_of: str | None = None, idempotency_key: str | None = None
+    ) -> ResendReceipt:
+        """Make a delivery due now, with its attempts renewed."""
+        path = route("/v1/deliveries/{}/resend", delivery_id)
+        return await self._session.post(ResendReceipt, path, idempotency_key, on_behalf_of=on_behalf_of)
 
     async def get_interaction(self, interaction_id: str) -> Interaction:
         return await self._session.get(Interaction, route("/v1/interactions/{}", interaction_id))

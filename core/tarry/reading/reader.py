@@ -2,6 +2,7 @@
 
 from pydantic import TypeAdapter
 
+from tarry.reading.deliveries import Deliveries
 from tarry.reading.events import Events
 from tarry.reading.pages import Paging
 from tarry.reading.runs import Runs
@@ -12,7 +13,7 @@ from tarry.resources import Agent, Page
 _NAME = TypeAdapter(str)
 
 
-class Reader(Runs, Steps, Events, Timeline):
+class Reader(Runs, Steps, Events, Timeline, Deliveries):
     """Methods block, and raise `Refused` with 404 for what is missing or another tenant's."""
 
     def agents(self, paging: Paging) -> Page[Agent]:

@@ -215,15 +215,6 @@ CREATE TABLE tarry.events (
 );
 CREATE INDEX events_audit ON tarry.events (tenant, at, run_id, seq) WHERE audit;
 
--- The outbox: one row for each event and subscriber, written with the event.
-CREATE TABLE tarry.deliveries (
-    id         text COLLATE "C" PRIMARY KEY,
-    run_id     text COLLATE "C" NOT NULL,
-    event_seq  integer NOT NULL,
-    subscriber json NOT NULL,
-    due_at     timestamptz
-);
-
 -- Written with the change that a request made, so its Idempotency-Key can never make a second one.
 CREATE TABLE tarry.receipts (
     tenant      text NOT NULL,

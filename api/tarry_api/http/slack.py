@@ -1,0 +1,102 @@
+"""The route that Slack posts button clicks to. Its signature is the credential."""
+
+import logging
+from typing import Annotated
+from urllib.parse import parse_qs
+
+import httpx2
+from fastapi import APIRouter, BackgroundTasks, Request, Response
+from pydantic import BaseModel, Field, ValidationError
+
+from tarry.commands import Commands
+from tarry.errors import DatabaseAway, Refused
+from tarry.reading import Reader
+from tarry.store.slack_ids import clicker
+from tarry.store.transitions import Store
+from tarry.text import reveal
+from tarry_api.threads import in_thread
+
+log = logging.getLogger(__name__)
+
+router = APIRouter(include_in_schema=False)
+
+_STALE = "Someone edited this since your card was drawn, so nothing was decided. Read it again."
+_AWAY = "Tarry's database is not answering, so this may not have counted. Try again: it never counts twice."
+
+
+class Member(BaseModel):
+    id: Annotated[str, Field(pattern=r"^\w{1,50}$")]
+
+
+class Button(BaseModel):
+    action_id: Annotated[str, Field(pattern=r"^(approve|reject|respond:[0-9]{1,2})$")]
+    value: Annotated[str, Field(pattern=r"^\w{1,100}:[0-9]{1,9}$")]
+
+
+class Click(BaseModel):
+    user: Member
+    actions: tuple[Button]
+    response_url: str = Field(repr=False)
+
+
+@router.post("/slack/actions")
+async def receive_click(request: Request, afterwards: BackgroundTasks) -> Response:
+    """The decision is committed before Slack hears 200. A worker then updates the card."""
+    body = await request.body()
+    _verify(request, body)
+    try:
+        click = Click.model_validate_json(parse_qs(body.decode()).get("payload", [""])[0])
+    except ValidationError:
+        # Slack also reports clicks on the link, and shows a warning unless they are acknowledged.
+        return Response()
+    try:
+        await in_thread(_decide, request.app.state.store, click)
+    except Refused as refusal:
+        afterwards.add_task(_tell_alone, click, _STALE if refusal.code == "stale_revision" else str(refusal))
+    except DatabaseAway:
+        afterwards.add_task(_tell_alone, click, _AWAY)
+    return Response()
+
+
+def _verify(request: Request, body: bytes) -> None:
+    secret = request.app.state.settings.slack_signing_secret
+    if not (secret and secret.strip()):
+        raise Refused(404, "not_found", "Slack's buttons are off. Set TARRY_SLACK_SIGNING_SECRET.")
+    # Here, so that a server without Slack does not pay for the import.
+    from slack_sdk.signature import SignatureVerifier
+
+    timestamp, signature = (
+        request.headers.get(f"x-slack-{name}") for name in ("request-timestamp", "signature")
+    )
+    if len(timestamp or "") > 20 or not SignatureVerifier(secret).is_valid(body, timestamp, signature):
+        raise Refused(
+            401, "unauthenticated", "This request has no valid Slack signature of the last 5 minutes."
+        )
+
+
+def _decide(store: Store, click: Click) -> None:
+    [button] = click.actions
+    interaction_id, _, revision = button.value.partition(":")
+    actor = clicker(store.db, click.user.id, interaction_id)
+    decision, _, option = button.action_id.partition(":")
+    answer = None
+    if option:
+        options = Reader(store.db, store.catalog, actor.tenant).interaction(interaction_id).options
+        answer = dict(enumerate(options)).get(int(option))
+    Commands(store, actor).decide(
+        interaction_id,
+        "approve" if decision == "approve" else "reject" if decision == "reject" else "respond",
+        revision=int(revision),
+        message=answer,
+        metadata={"slack_id": click.user.id},
+    )
+
+
+def _tell_alone(click: Click, text: str) -> None:
+    """Slack ignores the body of an acknowledgement. Its signed request says where a reply may go."""
+    escaped = reveal(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    reply = {"response_type": "ephemeral", "replace_original": False, "text": escaped, "mrkdwn": False}
+    try:
+        httpx2.post(click.response_url, json=reply, timeout=5).raise_for_status()
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        log.warning("Could not tell a Slack user why their click was refused: %s.", type(error).__name__)

@@ -1,0 +1,35 @@
+"""Makes a delivery due now, with its attempts renewed. It changes no run, so it is no transition."""
+
+from contextlib import suppress
+
+from psycopg.errors import UniqueViolation
+
+from tarry.errors import Refused
+from tarry.machine.records import Actor
+from tarry.store.database import Database
+from tarry.store.receipts import Answer, Key, earlier_answer
+
+# An attempt in flight loses its claim, so that its failure cannot put the new one off.
+_RESEND = """
+WITH renewed AS (
+    UPDATE tarry.deliveries d
+    SET (due_at, owed_since, failed_at, claim, attempts, lost, error)
+        = (tarry.now(), tarry.now(), NULL, NULL, 0, 0, NULL)
+    FROM tarry.runs r WHERE d.id = %(id)s AND r.id = d.run_id AND r.tenant = %(tenant)s RETURNING r.root_id
+), receipt AS (
+    INSERT INTO tarry.receipts SELECT %(tenant)s, %(subject)s, %(key)s::text, %(fingerprint)s, %(id)s, root_id
+    FROM renewed WHERE %(key)s::text IS NOT NULL
+) SELECT root_id FROM renewed"""
+
+
+def resend(db: Database, actor: Actor, key: Key | None, delivery_id: str) -> Answer:
+    if answer := earlier_answer(db, actor, key):
+        return answer
+    params = {"id": delivery_id, "tenant": actor.tenant, "subject": actor.subject}
+    receipt = {"key": key.value if key else None, "fingerprint": key.fingerprint if key else None}
+    with suppress(UniqueViolation):
+        if db.write(_RESEND, params | receipt):
+            return Answer(delivery_id)
+    if answer := earlier_answer(db, actor, key):
+        return answer
+    raise Refused(404, "not_found", f"There is no delivery {delivery_id!r}. It may have been delivered.")

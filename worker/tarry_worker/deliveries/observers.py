@@ -1,0 +1,39 @@
+"""Calls users' observers, and their `run_started` and `run_ended` hooks."""
+
+import asyncio
+import inspect
+
+from tarry.errors import DefinitionError
+from tarry.imports import resolve
+from tarry.resources import Event, Run
+from tarry.tools import Retry
+from tarry_worker.deliveries.attempts import Attempt, Lacking, Undelivered
+from tarry_worker.values import log_failure
+
+
+class Observer:
+    def __init__(self, path: str, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        try:
+            self._function = resolve(path)
+        except (DefinitionError, SystemExit):
+            raise Lacking(f"cannot import {path}") from None
+
+    def tell_event(self, attempt: Attempt) -> None:
+        self._call(attempt.event())
+
+    def tell_run(self, attempt: Attempt) -> None:
+        self._call(attempt.reader.run(attempt.run_id))
+
+    def _call(self, argument: Event | Run) -> None:
+        try:
+            result = self._function(argument)
+            if inspect.isawaitable(result):
+                asyncio.run(asyncio.wait_for(result, self._timeout))
+        except Retry as retry:
+            raise Undelivered(f"{self._path} asked for another attempt.", after=retry.after) from None
+        except BaseException as error:
+            # The exception's own text often quotes the address that the observer called.
+            log_failure(error, self._path)
+            raise Undelivered(f"{self._path} raised {type(error).__name__}.") from None
