@@ -1,4 +1,4 @@
-"""The ASGI app. Routes find `store`, `settings` and `live` on `request.app.state`."""
+"""The ASGI app. Routes find `store`, `settings`, `live` and `issuer` on `request.app.state`."""
 
 from importlib.metadata import version
 
@@ -6,9 +6,11 @@ from fastapi import FastAPI
 
 from tarry.settings import Settings
 from tarry.store.transitions import Store
+from tarry_api import console
 from tarry_api.http import (
     callbacks,
     conversations,
+    deliveries,
     directory,
     events,
     health,
@@ -16,21 +18,26 @@ from tarry_api.http import (
     metrics,
     openapi,
     runs,
+    slack,
 )
 from tarry_api.http.limits import Limits
 from tarry_api.http.problems import answer_errors
 from tarry_api.live.following import Live
+from tarry_api.oidc import configured_issuer
 
 ROUTERS = [
     interactions.router,
     runs.router,
     events.router,
     conversations.router,
+    deliveries.router,
     directory.router,
+    slack.router,
     callbacks.router,
     health.router,
     metrics.router,
     openapi.router,
+    console.router,
 ]
 
 
@@ -47,6 +54,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
         telemetry={"logs": False, "exclude": lambda scope: bool(callbacks.SECRET.search(scope["path"]))},
     )
     app.state.store, app.state.settings, app.state.live = store, settings, live
+    app.state.issuer = configured_issuer(store.db, settings)
     app.add_middleware(Limits)
     answer_errors(app)
     for router in ROUTERS:

@@ -20,6 +20,7 @@ from tarry.store.receipts import Key
 from tarry.store.transitions import Store
 from tarry_api import access
 from tarry_api.http.bodies import SMALL, JsonRequest
+from tarry_api.oidc import Issuer
 from tarry_api.threads import in_thread
 
 
@@ -30,8 +31,12 @@ class Bearer:
     store: Store
     token: str
     key: Key | None = None
+    issuer: Issuer | None = None
 
     def actor(self) -> Actor:
+        # A JWT has two dots, and a token of Tarry's own has one.
+        if self.issuer and self.token.count(".") == 2:
+            return self.issuer.authenticate(self.token)
         return users.authenticate(self.store.db, self.token)
 
     def reader(self) -> Reader:
@@ -53,7 +58,7 @@ def _bearer(request: Request, key: Key | None = None) -> Bearer:
         raise Refused(
             401, "unauthenticated", "Send `Authorization: Bearer TOKEN`. `tarry token create` makes a token."
         )
-    return Bearer(request.app.state.store, token.strip(), key)
+    return Bearer(request.app.state.store, token.strip(), key, request.app.state.issuer)
 
 
 class BearerRoute(APIRoute):

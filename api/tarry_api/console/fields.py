@@ -1,0 +1,182 @@
+"""The edit form: a field for each argument in the tool's schema, and back again with its type.
+
+A browser rewrites line breaks, so a field that the person did not touch keeps its value and is not read.
+"""
+
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tarry.errors import Refused
+from tarry.text import clean, reveal
+
+Kind = Literal["choice", "text", "integer", "number", "lines", "json"]
+Schema = dict[str, Any]
+_ABSENT: Any = object()
+_KINDS: dict[type, Kind] = {str: "text", int: "number", float: "number"}
+_WANTED = {"integer": "a whole number", "number": "a number, such as 12.5"}
+
+
+@dataclass
+class Field:
+    path: tuple[str, ...]
+    kind: Kind
+    value: Any
+    choices: list[Any]
+    description: str
+    required: bool
+    nullable: bool
+    # What the form shows: the value, until the person changes it.
+    text: str = ""
+    is_null: bool = False
+    touched: bool = False
+
+    def __post_init__(self) -> None:
+        self.name = _digest(self.path)
+        self.label = " / ".join(self.path)
+        self.text, self.is_null = self._spelt(), self.nullable and self.value is None
+        # The form sends this back, so a change can be told even after someone else's edit.
+        self.was = _digest([re.sub("\r\n?", "\n", self.text), self.is_null])
+
+    @property
+    def options(self) -> list[tuple[str, str]]:
+        """Each choice as the form sends it, and as the person reads it."""
+        return [
+            (json.dumps(each), each if isinstance(each, str) else json.dumps(each, ensure_ascii=False))
+            for each in self.choices
+        ]
+
+    @property
+    def hides_characters(self) -> bool:
+        text = self.text.replace("\r\n", "\n")
+        return reveal(text) != text
+
+    def fill(self, form: Mapping[str, str]) -> None:
+        text, is_null = form.get(f"arg-{self.name}"), f"null-{self.name}" in form
+        if text is not None and _digest([text, is_null]) != form.get(f"was-{self.name}"):
+            # Typing in a field that had no value means giving it one.
+            self.is_null = is_null and not (text and self.value is None)
+            self.text, self.touched = text, True
+
+    def read(self) -> Any:
+        if self.is_null:
+            return None
+        if self.kind == "text":
+            crlf = isinstance(self.value, str) and 0 < self.value.count("\r\n") == self.value.count("\n")
+            return self.text.replace("\n", "\r\n") if crlf else self.text
+        if self.kind == "lines":
+            return [line for line in self.text.split("\n") if line]
+        if not self.text.strip() and not self.required:
+            return _ABSENT
+        try:
+            value = clean(json.loads(self.text))
+            if self.kind in _WANTED and type(value) not in (int, int if self.kind == "integer" else float):
+                raise ValueError
+        except (ValueError, RecursionError) as error:
+            wanted = _WANTED.get(self.kind, f"JSON ({error})")
+            raise Refused(422, "invalid_edit", f"{self.label} takes {wanted}.") from None
+        return value
+
+    def _spelt(self) -> str:
+        if self.value is _ABSENT or (self.value is None and self.nullable):
+            return ""
+        if self.kind in ("text", "lines"):
+            return "\n".join(self.value) if self.kind == "lines" else str(self.value)
+        if self.kind == "json":
+            return json.dumps(self.value, indent=2, ensure_ascii=False)
+        return json.dumps(self.value)
+
+
+class EditForm:
+    def __init__(self, schema: Schema, args: dict[str, Any], form: Mapping[str, str]) -> None:
+        self._root, self._args = schema, args
+        self.fields = list(self._fields((), schema, args))
+        for field in self.fields:
+            field.fill(form)
+
+    def args(self) -> dict[str, Any]:
+        """All of the shown arguments. The state machine checks them against the schema."""
+        args = copy.deepcopy(self._args)
+        for field in self.fields:
+            if field.touched:
+                holder = args
+                for name in field.path[:-1]:
+                    holder = holder[name]
+                holder[field.path[-1]] = field.read()
+                if holder[field.path[-1]] is _ABSENT:
+                    del holder[field.path[-1]]
+        return args
+
+    def _fields(self, path: tuple[str, ...], schema: Schema, values: dict[str, Any]) -> Iterator[Field]:
+        properties = schema.get("properties", {})
+        for name in properties | values:
+            part, value = self._resolved(properties.get(name)), values.get(name, _ABSENT)
+            branches = self._branches(part)
+            shapes = [branch for branch in branches if branch.get("type") != "null"]
+            nullable = len(shapes) < len(branches)
+            if len(shapes) == 1 and shapes[0].get("properties") and isinstance(value, dict):
+                yield from self._fields((*path, name), shapes[0], value)
+                continue
+            choices = _choices(shapes)
+            if choices:
+                choices += [None] * nullable
+                choices += [value] if value is not _ABSENT and value not in choices else []
+            yield Field(
+                path=(*path, name),
+                kind="choice" if choices else self._kind(shapes, value, nullable),
+                value=value,
+                choices=choices,
+                description=str(part.get("description", "")),
+                required=name in schema.get("required", ()),
+                nullable=nullable and not choices,
+            )
+
+    def _kind(self, shapes: list[Schema], value: Any, nullable: bool) -> Kind:
+        """Where the schema admits several types, the argument keeps the one that it has."""
+        types = [shape.get("type") for shape in shapes]
+        empty = value is _ABSENT or (value is None and nullable)
+        if types == ["integer"] and (empty or type(value) is int):
+            return "integer"
+        if types == ["array"] and self._resolved(shapes[0].get("items")).get("type") == "string":
+            fits = empty or (isinstance(value, list) and all(map(_is_line, value)))
+            return "lines" if fits else "json"
+        if empty:
+            return "text" if "string" in types else "number" if "number" in types else "json"
+        return _KINDS.get(type(value), "json")
+
+    def _branches(self, schema: Schema) -> list[Schema]:
+        if isinstance(schema.get("type"), list):
+            return [schema | {"type": each} for each in schema["type"]]
+        return [self._resolved(each) for each in schema.get("anyOf") or schema.get("oneOf") or [schema]]
+
+    def _resolved(self, schema: Any) -> Schema:
+        if not isinstance(schema, dict):
+            return {}
+        definitions = self._root.get("$defs") or self._root.get("definitions") or {}
+        named = definitions.get(str(schema.get("$ref", "")).rpartition("/")[2])
+        return named | schema if isinstance(named, dict) else schema
+
+
+def _choices(shapes: list[Schema]) -> list[Any]:
+    """Every value that the argument may take, where they can be listed."""
+    listed = [
+        [shape["const"]]
+        if "const" in shape
+        else shape.get("enum") or [True, False] * (shape.get("type") == "boolean")
+        for shape in shapes
+    ]
+    if all(listed):
+        return [choice for each in listed for choice in each]
+    return []
+
+
+def _is_line(item: Any) -> bool:
+    return isinstance(item, str) and bool(re.fullmatch(r"[^\r\n]+", item))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -1,0 +1,343 @@
+"""People use the console in Chromium. Every test also fails on a script error or a breach of the CSP."""
+
+import json
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tarry_api.local.ports import free_port
+from tests.support.chromium import chromium
+from tests.support.identity_provider import IdentityProvider
+from tests.support.model_server import ModelServer, Reply
+from tests.support.stack import until
+from tests.support.storefront import MARKUP, POOL, PROJECT, SHIP, WHY
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def stack(browser, module_stack):
+    with ModelServer() as model, IdentityProvider() as provider:
+        talker = {"name": "talker", "model": model.model("chat", stream=True)}
+        port = free_port()
+        env = {
+            "TARRY_FLOWER_URL": f"http://127.0.0.1:{port}",
+            "TARRY_OIDC_ROLES": "sre=decide",
+            "TARRY_LEASE": "30s",
+        }
+        stack = module_stack(PROJECT | {"agents/talker.yaml": json.dumps(talker)}, env | provider.env)
+        flower, worker = stack.spawn("flower", "--port", str(port)), stack.spawn("worker")
+        stack.api()
+        stack.await_worker(worker)
+        flower.await_ready(lambda: "is ready" in flower.log)
+        stack.model, stack.provider, stack.dana = model, provider, stack.client("dana", groups=["sre"])
+        yield stack
+
+
+@pytest.fixture
+def open_as(browser, stack):
+    """Opens a link on a phone, and signs in if given a name."""
+    contexts, faults = [], []
+
+    def open_as(name, path, *, groups=("sre",), script=True):
+        contexts.append(
+            browser.new_context(viewport={"width": 375, "height": 700}, java_script_enabled=script)
+        )
+        page = contexts[-1].new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        page.on("response", lambda answer: answer.status == 500 and faults.append(answer.url))
+        page.on(
+            "request",
+            lambda sent: urlsplit(sent.url).hostname not in ("127.0.0.1", None) and faults.append(sent.url),
+        )
+        page.goto(stack.url + path)
+        if name:
+            page.get_by_label("Token").fill(stack.token(name, groups=groups))
+            press(page, "Sign in")
+            expect(page).to_have_url(stack.url + path)
+        return page
+
+    yield open_as
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+def ask(stack, agent, input="Go on."):
+    run = stack.dana.wait(stack.dana.start(agent, input).id, timeout=60)
+    return run, f"/interactions/{run.interactions[0].id}"
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def shows(page, *texts):
+    for text in texts:
+        expect(page.locator("main")).to_contain_text(text, use_inner_text=True)
+
+
+def ran(stack, run):
+    return [{k: v for k, v in line.items() if k != "run"} for line in stack.ledger() if line["run"] == run.id]
+
+
+def answer_of(stack, run):
+    return stack.dana.wait(run.id, until_ended=True, timeout=60).output
+
+
+def test_two_people_approve_edit_and_approve_again(stack, open_as):
+    run, link = ask(stack, "release", "Ship order-api 2.4.0")
+    alice, bob = open_as("alice", link), open_as("bob", link)
+    shows(alice, "release wants to run deploy_service", "High risk", "needs two SREs", "3h 59m left")
+    shows(alice, "Ship order-api 2.4.0", WHY, "healthy for 3 hours", "0 of 2 approvals from sre")
+    expect(alice.get_by_text(WHY)).to_be_in_viewport()
+
+    press(alice, "Approve")
+    shows(alice, "Your vote is in")
+    expect(alice.get_by_role("button", name="Approve")).to_have_count(0)
+
+    bob.get_by_role("link", name="Edit").click()
+    bob.get_by_label("version").fill("2.10")
+    bob.get_by_label("replicas").fill("many")
+    press(bob, "Save and approve")
+    expect(bob.get_by_role("alert")).to_have_text("replicas takes a whole number.")
+    expect(bob.get_by_label("version")).to_have_value("2.10")
+    bob.get_by_label("replicas").fill("8")
+    press(bob, "Save and approve")
+    shows(bob, "1 of 2 approvals", "no longer counts")
+    assert ran(stack, run) == []
+
+    alice.get_by_role("link", name="Reload").click()
+    expect(alice.locator("del")).to_have_text(["2.4.0", "6"])
+    expect(alice.locator("ins")).to_have_text(["2.10", "8"])
+    press(alice, "Approve")
+    shows(alice, "Approved.", "order-api 2.10 is live in production")
+    assert ran(stack, run) == [SHIP | {"version": "2.10", "replicas": 8}]
+
+
+def test_a_rejection_with_no_script_tells_the_agent_why(stack, open_as):
+    run, link = ask(stack, "release")
+    alice = open_as("alice", link, script=False)
+    press(alice, "Ask for changes")
+    expect(alice.get_by_role("alert")).to_contain_text("give a message")
+    alice.get_by_label("Message").fill("There is a freeze.")
+    press(alice, "Reject")
+    shows(alice, "Not approved")
+    assert "alice rejected it. They said: There is a freeze." in answer_of(stack, run)
+    assert ran(stack, run) == []
+
+
+def test_a_question_is_answered_by_keyboard_alone(stack, open_as):
+    run, link = ask(stack, "planner")
+    alice = open_as("alice", link)
+    while alice.evaluate("document.activeElement.name") != "option":
+        alice.keyboard.press("Tab")
+    for key in ["ArrowDown", "Enter", "Tab", "Tab"]:
+        alice.keyboard.press(key)
+    expect(alice.get_by_role("button", name="Send answer")).to_be_focused()
+    alice.keyboard.press("Enter")
+    assert answer_of(stack, run) == "Done: us-east"
+
+
+def test_an_unknown_outcome_says_what_to_check_and_is_resolved(stack, open_as):
+    run, link = ask(stack, "billing")
+    alice = open_as("alice", link)
+    shows(alice, "Did refund take effect?", run.interactions[0].step_id, "did not answer", "A-1042")
+    alice.get_by_label("What you found").fill("Refund 77 exists.")
+    press(alice, "It took effect")
+    assert "had its effect. They said: Refund 77 exists." in answer_of(stack, run)
+    assert len(ran(stack, run)) == 1
+
+
+def test_a_stale_page_cannot_approve_a_newer_revision(stack, open_as):
+    run, link = ask(stack, "release")
+    alice = open_as("alice", link, script=False)
+    stack.client("bob", groups=["sre"]).decide(
+        run.interactions[0].id, "edit", args=SHIP | {"version": "9.9.9"}
+    )
+    alice.get_by_label("Message").fill("Fine by me.")
+    press(alice, "Approve")
+    expect(alice.get_by_role("alert")).to_contain_text("Your decision was not taken")
+    expect(alice.get_by_label("Message")).to_have_value("Fine by me.")
+    press(alice, "Approve")  # a second tap, before reading
+    assert stack.dana.get_interaction(run.interactions[0].id).voters == ["bob"]
+    alice.get_by_label("I have read revision 2").check()
+    press(alice, "Approve")
+    assert "9.9.9 is live" in answer_of(stack, run)
+
+
+def test_live_updates_neither_swap_the_arguments_nor_wipe_a_message(stack, open_as):
+    run, link = ask(stack, "release")
+    alice, bob = open_as("alice", link), stack.client("bob", groups=["sre"])
+    message, approve = alice.get_by_label("Message"), alice.get_by_role("button", name="Approve")
+    message.fill("Half a thou")
+    place = approve.bounding_box()
+    bob.decide(run.interactions[0].id, "approve", message="Looks good.")
+    shows(alice, "1 of 2 approvals", "Looks good.")
+    expect(message).to_be_focused()
+    assert approve.bounding_box() == place
+
+    bob.decide(run.interactions[0].id, "edit", args=SHIP | {"version": "9.9.9"})
+    expect(alice.get_by_role("status")).to_contain_text("bob edited and approved while you were here")
+    expect(approve).to_be_disabled()
+    expect(alice.locator("main")).not_to_contain_text("9.9.9")
+    alice.get_by_role("link", name="Reload").click()
+    shows(alice, "9.9.9")
+    expect(message).to_have_value("Half a thou")
+
+
+def test_an_edit_keeps_types_untouched_values_and_a_rival_edit(stack, open_as):
+    run, link = ask(stack, "pools")
+    alice = open_as("alice", f"{link}/edit")
+    assert "hunter2" not in alice.content()
+    alice.get_by_label("hosts").fill("db-1\n007")
+    alice.get_by_label("budget / cpu").fill("2.5")
+    alice.get_by_label("budget / cpu").press("Enter")
+    alice.get_by_label("budget / burst").select_option("true")
+    alice.locator(".field", has_text="retries").get_by_label("No value").check()
+    press(alice, "Save and approve")
+    assert answer_of(stack, run) == "Done: configured with [masked]"
+    changed = {
+        "hosts": ["db-1", "007"],
+        "budget": {"cpu": 2.5, "burst": True},
+        "owner": None,
+        "retries": None,
+    }
+    assert ran(stack, run) == [POOL | changed]
+
+    run, link = ask(stack, "release")
+    alice.goto(f"{stack.url}{link}/edit")
+    alice.get_by_label("replicas").fill("3")
+    stack.client("bob", groups=["sre"]).decide(
+        run.interactions[0].id, "edit", args=SHIP | {"version": "9.9.9"}
+    )
+    press(alice, "Save and approve")
+    expect(alice.get_by_label("version")).to_have_value("9.9.9")
+    expect(alice.get_by_label("replicas")).to_have_value("3")
+    assert stack.dana.get_interaction(run.interactions[0].id).revision == 2
+
+
+def test_markup_in_every_text_field_stays_text(stack, open_as):
+    run = stack.client(MARKUP).start("hostile", MARKUP, conversation_id=MARKUP, metadata={MARKUP: MARKUP})
+    link = f"/interactions/{stack.dana.wait(run.id, timeout=60).interactions[0].id}"
+    page = open_as(f"{MARKUP}!", link, groups=[MARKUP])
+
+    def is_text(path=None):
+        if path:
+            page.goto(stack.url + path)
+        expect(page.locator("body")).to_contain_text("<img src=x onerror=alert(1)>")
+        expect(page.locator("#injected, img[src=x], body script")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+    shows(page, MARKUP)
+    expect(page.locator("#subject mark")).to_have_text(["<U+202E>", "<U+200B>"])
+    assert "\u202e" not in page.content()
+    for path in [link, "/", "/runs", "/runs/new", f"/runs/{run.id}", f"/steps/{run.id}.2.1", f"{link}/edit"]:
+        is_text(path)
+    expect(page.get_by_label("service")).to_have_value(MARKUP)
+    page.get_by_label("version").fill(MARKUP)
+    page.get_by_label("Message").fill(MARKUP)
+    press(page, "Save and approve")
+    shows(page, f"{MARKUP} {MARKUP} is live")
+    is_text()
+
+    page.locator("#others a").click()
+    page.get_by_role("radio", name=MARKUP).check()
+    page.get_by_label("In your own words").fill(MARKUP)
+    is_text()
+    press(page, "Send answer")
+    assert answer_of(stack, run) == f"Done: {MARKUP}\n\n{MARKUP}"
+    for path in [f"/runs/{run.id}", "/?view=history", f"/runs?agent={MARKUP}&conversation_id={MARKUP}"]:
+        is_text(path)
+
+
+def test_the_inbox_gains_and_loses_rows_by_itself(stack, open_as):
+    alice = open_as("alice", "/")
+    run, _ = ask(stack, "incident")
+    row = alice.locator(f"#{run.interactions[0].id}")
+    expect(row).to_contain_text("incident \u203a release")
+    stack.dana.cancel(run.id)
+    expect(row).to_have_count(0)
+
+
+def test_a_run_is_started_watched_steered_cancelled_and_retried(stack, open_as):
+    alice = open_as("alice", "/runs")
+    alice.get_by_role("link", name="Start a run").click()
+    alice.get_by_role("radio", name="mover").check()
+    alice.get_by_label("What should it do?").fill("Move the tables.")
+    press(alice, "Start")
+    shows(alice, "Copied 4 of 9 tables", "1 of 3 done", "Switch reads over")
+    picture = alice.locator("li > .images img")
+    picture.scroll_into_view_if_needed()
+    expect(picture).to_have_js_property("naturalWidth", 240)
+
+    alice.get_by_text("Steer this run").click()
+    alice.get_by_label("Message").fill("Skip the archive.")
+    press(alice, "Send")
+    shows(alice, "not read by the agent yet")
+    alice.get_by_text("Cancel this run").click()
+    alice.get_by_label("Reason").fill("Wrong cluster.")
+    press(alice, "Cancel the run")
+    shows(alice, "Cancelled", "Wrong cluster.")
+    first = alice.url
+    press(alice, "Retry")
+    expect(alice).not_to_have_url(first)
+    shows(alice, "Copied 4 of 9 tables")
+
+    alice.get_by_text("Steer this run").click()
+    alice.get_by_label("Message").fill("Half a thou")
+    (stack.dir / alice.url.rpartition("/")[2]).touch()
+    shows(alice, "Completed", "Done: migrated")
+    expect(alice.get_by_label("Message")).to_have_value("Half a thou")
+
+
+def test_a_models_text_shows_while_it_is_written_and_then_its_cost(stack, open_as):
+    watching, finish = threading.Event(), threading.Event()
+    stack.model.answer = lambda _: watching.wait(60) and Reply(MARKUP, hold=finish, usage=(12_000, 340))
+    alice = open_as("alice", "/")
+    run = stack.dana.start("talker", "Talk.")
+    alice.goto(f"{stack.url}/runs/{run.id}")
+    until(lambda: stack.redis.client().pubsub_channels(f"*{run.id}*"))
+    watching.set()
+    expect(alice.locator(".writing")).to_contain_text(MARKUP[:30])
+    finish.set()
+    shows(alice, "Completed", "12,000", "$0.03")
+    expect(alice.locator(".writing, #injected")).to_have_count(0)
+
+
+def test_a_steps_link_finds_its_task_in_flower_and_no_other(stack, open_as):
+    run, _ = ask(stack, "release")
+    alice = open_as("alice", f"/runs/{run.id}")
+    step = alice.locator(f'[id="{run.id}.1"]')
+    step.locator("summary").click()
+    step.get_by_role("link", name="Open in Flower").click()
+    tasks = alice.locator("#tasks-table tbody tr[id]")
+    until(lambda: tasks.count() or (alice.reload(wait_until="networkidle") and tasks.count()))
+    assert [task.get_attribute("id").partition("~")[0] for task in tasks.all()] == [f"{run.id}.1"]
+
+
+def test_single_sign_on_lands_on_the_link_with_the_issuers_groups(stack, open_as):
+    run, link = ask(stack, "release")
+    stack.provider.person = {"email": "erin@example.com", "email_verified": True, "groups": ["sre"]}
+    erin = open_as(None, link)
+    erin.get_by_role("link", name="Continue with single sign-on").click()
+    expect(erin).to_have_url(stack.url + link)
+    assert erin.evaluate("document.cookie") == ""
+    press(erin, "Approve")
+    shows(erin, "Your vote is in")
+    assert stack.dana.get_interaction(run.interactions[0].id).voters == ["erin@example.com"]
+
+    erin.locator(".account summary").click()
+    press(erin, "Sign out")
+    erin.goto(stack.url + link)
+    expect(erin.get_by_role("heading")).to_have_text("Sign in")

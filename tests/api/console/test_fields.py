@@ -1,0 +1,86 @@
+"""What is typed into the edit form comes back with the type that the schema asks for."""
+
+import re
+
+import pytest
+
+from tarry.errors import Refused
+from tarry_api.console.display import diff_lines, exact, prose
+from tarry_api.console.fields import EditForm
+
+TEXT, NULL = {"type": "string"}, {"type": "null"}
+
+
+def edited(schema, args, null=False, **typed):
+    """Sends every field as a browser would, with these changed."""
+    whole = {"properties": {"a": schema}, "$defs": {"Env": {"enum": ["dev", "prod"]}}}
+    form = {}
+    for field in EditForm(whole, args, {}).fields:
+        form[f"arg-{field.name}"] = typed.get(field.path[-1], re.sub("\r\n?", "\n", field.text))
+        form[f"was-{field.name}"] = field.was
+        if null or field.is_null:
+            form[f"null-{field.name}"] = "on"
+    return EditForm(whole, args, form).args()
+
+
+@pytest.mark.parametrize(
+    ("schema", "before", "typed", "after"),
+    [
+        (TEXT, "1.9", "1.10", "1.10"),
+        (TEXT, "x", "null", "null"),
+        (TEXT, "x", "", ""),
+        (TEXT, "a\r\nb", "a\nc", "a\r\nc"),
+        ({"type": "integer"}, 1, " 12345678901234567890 ", 12345678901234567890),
+        ({"type": "number"}, 1, "2.5", 2.5),
+        ({"type": "boolean"}, True, "false", False),
+        ({"$ref": "#/$defs/Env"}, "dev", '"prod"', "prod"),
+        ({"anyOf": [{"$ref": "#/$defs/Env"}, NULL]}, "dev", "null", None),
+        ({"anyOf": [TEXT, NULL]}, None, "5", "5"),
+        ({"type": ["integer", "null"]}, None, "5", 5),
+        ({"anyOf": [{"type": "number"}, TEXT]}, "10.00", "12.50", "12.50"),
+        ({"type": "array", "items": TEXT}, ["a"], "1\n\nb c\n", ["1", "b c"]),
+        ({"type": "array", "items": TEXT}, ["a\nb"], '["c\\nd"]', ["c\nd"]),
+        ({"type": "object"}, {"k": 1}, '{"k": [2]}', {"k": [2]}),
+        (True, 1, "2", 2),
+    ],
+)
+def test_a_changed_field_keeps_its_type_and_an_untouched_one_its_value(schema, before, typed, after):
+    assert repr(edited(schema, {"a": before}, a=typed)) == repr({"a": after})
+    assert repr(edited(schema, {"a": before})) == repr({"a": before})
+
+
+def test_an_untouched_field_keeps_line_breaks_that_a_browser_would_rewrite():
+    assert edited(TEXT, {"a": "x\ry\r\nz\n"}) == {"a": "x\ry\r\nz\n"}
+
+
+def test_an_optional_argument_can_stay_out_come_in_go_out_or_be_null():
+    number = {"type": ["integer", "null"]}
+    assert edited(number, {}) == {}
+    assert edited(number, {}, a="3") == {"a": 3}
+    assert edited(number, {"a": 3}, a="") == {}
+    assert edited(number, {"a": 3}, null=True) == {"a": None}
+
+
+@pytest.mark.parametrize(
+    ("type", "before", "typed"),
+    [
+        *(("integer", 1, typed) for typed in ["1.5", "true", '"1"', "1,000", "9" * 5000]),
+        *(("number", 1.5, typed) for typed in ["NaN", "1e999", "[]"]),
+        *(("object", {}, typed) for typed in ["{", "[" * 100_000]),
+    ],
+    ids=lambda value: str(value)[:10],
+)
+def test_a_value_of_the_wrong_type_is_refused_by_name(type, before, typed):
+    with pytest.raises(Refused, match=r"^a takes "):
+        edited({"type": type}, {"a": before}, a=typed)
+
+
+def test_an_invisible_character_is_marked_and_text_that_spells_one_is_not():
+    assert exact("\u202e<U+202E>") == "<mark>&lt;U+202E&gt;</mark>&lt;U+202E&gt;"
+    assert prose("⚠️ 了解 👩‍💻") == "⚠️ 了解 👩‍💻"
+    assert "<mark>" in exact("⚠️") and "<mark>" in prose("\u202e")
+
+
+def test_a_removed_line_that_looks_like_a_header_is_still_shown_as_removed():
+    kinds = [kind for kind, _ in diff_lines("--- a/q.sql\n+++ b/q.sql\n@@ -1 +1 @@\n--- note\n+++ x\n")]
+    assert kinds == ["head", "head", "hunk", "removed", "added"]

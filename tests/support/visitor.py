@@ -1,0 +1,29 @@
+"""Uses the console over plain HTTP, with cookies, for tests that need no browser."""
+
+import html
+import re
+import ssl
+
+import httpx2
+
+
+class Visitor(httpx2.Client):
+    def __init__(self, url):
+        no_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        super().__init__(base_url=url, follow_redirects=True, trust_env=False, verify=no_tls, timeout=60)
+
+    def submit(self, page, action=None, headers=None, **fields):
+        """Post the page's hidden fields and these."""
+        return self.post(action or page.url.path, data=hidden(page) | fields, headers=headers)
+
+    def sign_in(self, token, path="/"):
+        return self.submit(self.get(path), token=token)
+
+
+def hidden(page):
+    found = re.findall(r'<input type="hidden" name="([^"]*)" value="([^"]*)"', page.text)
+    return {name: html.unescape(value) for name, value in found}
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page.text)).split())
