@@ -146,7 +146,7 @@ class ModelServer:
             return reply
         calls = [c if c.id is not None else replace(c, id=f"call_{next(self._numbers)}") for c in reply.calls]
         if reply.thinking:
-            self._reasoned_calls.update(call.id for call in calls[:1])
+            self._reasoned_calls.update((request.wire, call.id) for call in calls[:1])
         return replace(
             reply,
             calls=calls,
@@ -171,7 +171,7 @@ class ModelServer:
             elif kind == "call":
                 if not fields[0] or not isinstance(fields[2], dict):
                     raise Rejected("a call needs an ID, and an object as its arguments")
-                if fields[0] in self._reasoned_calls and not reasoned:
+                if (request.wire, fields[0]) in self._reasoned_calls and not reasoned:
                     raise Rejected(f"the call {fields[0]} came without its reasoning")
                 unanswered.append(fields[0])
             answering = kind.startswith("result")

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pydantic import BaseModel, field_validator
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models import infer_model
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -48,6 +49,10 @@ def echo():
 def plain_openai():
     provider = OpenAIProvider(base_url=os.environ["OUR_URL"], api_key="none")
     return infer_model(os.environ["OUR_NAME"], lambda _: provider)
+
+
+def fallback():
+    return FallbackModel(plain_openai(), plain_openai())
 
 
 def no_model():

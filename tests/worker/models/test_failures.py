@@ -7,6 +7,7 @@ import pytest
 from tarry.machine.outcomes import Failed, Overflowed, PutBack, Replied, TryAgain
 from tests.support.model_server import WIRES, Error, Reply
 from tests.support.stack import until
+from tests.worker.models.code import HERE
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -46,10 +47,24 @@ def test_each_error_costs_one_request_and_is_sorted_by_what_can_help(talk, serve
     assert len(server.requests) == len(cases)
 
 
-@pytest.mark.parametrize(("header", "after"), [("9999999", 86_400), ("soon", None), ("nan", None), ("0", 0)])
-def test_a_strange_retry_after_is_bounded_or_ignored(talk, server, header, after):
+@pytest.mark.parametrize(
+    ("header", "after"), [("inf", None), ("-5", None), ("soon", None), ("nan", None), ("0", 0)]
+)
+def test_a_strange_retry_after_is_ignored(talk, server, header, after):
     server.play(Error(429, headers={"retry-after": header}))
     assert talk().step().after == after
+
+
+def test_a_fallback_whose_models_all_fail_gives_each_cause_and_the_best_hope(talk, server, monkeypatch):
+    monkeypatch.setenv("OUR_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OUR_NAME", "openai-chat:gpt-4o")
+    chat, bad_key = talk(None, model={"use": f"{HERE}:fallback"}), Error(401, message="Bad key.")
+    server.play(bad_key, Error(429, message="Slow down.", headers={"retry-after": "9"}), bad_key, bad_key)
+
+    outcome = chat.step()
+    assert outcome.after == 9 and "Bad key." in outcome.cause and "Slow down." in outcome.cause
+    assert isinstance(chat.step(), Failed)
+    assert len(server.requests) == 4
 
 
 @every_wire

@@ -1,7 +1,7 @@
 """Sorts a failed request: worth another attempt, too long, or hopeless."""
 
-import math
 import re
+from dataclasses import replace
 
 from pydantic_ai import exceptions as errors
 
@@ -9,12 +9,13 @@ from tarry.machine.outcomes import Failed, Overflowed, TryAgain
 from tarry.versions import ModelSpec
 from tarry_worker.models.causes import safe_cause
 
-_MAX_RETRY_AFTER = 24 * 3600
 # How servers that Pydantic AI does not know, such as llama.cpp and LM Studio, say it.
 _TOO_LONG = re.compile("context[ _](length|size|window|limit)|prompt is too long", re.IGNORECASE)
 
 
 def outcome_of_error(error: Exception, spec: ModelSpec) -> Failed | Overflowed | TryAgain:
+    if isinstance(error, ExceptionGroup):
+        return _most_hopeful([outcome_of_error(each, spec) for each in error.exceptions])
     status = error.status_code if isinstance(error, errors.ModelHTTPError) else None
     cause = _describe(error, status, spec)
     if isinstance(error, errors.ModelContextWindowExceededError) or status == 413:
@@ -33,18 +34,25 @@ def outcome_of_error(error: Exception, spec: ModelSpec) -> Failed | Overflowed |
     return Failed(cause) if status is not None and status >= 300 else TryAgain(cause, _retry_after(error))
 
 
+def _most_hopeful(outcomes: list[Failed | Overflowed | TryAgain]) -> Failed | Overflowed | TryAgain:
+    """Every model of a fallback failed. If any of them may yet answer, the run goes on."""
+    best = min(outcomes, key=lambda outcome: [TryAgain, Overflowed, Failed].index(type(outcome)))
+    return replace(best, cause=" / ".join(outcome.cause for outcome in outcomes))
+
+
 def _retry_after(error: Exception) -> float | None:
-    after = error.retry_after if isinstance(error, errors.ModelAPIError) else None
-    return min(max(after, 0), _MAX_RETRY_AFTER) if after is not None and math.isfinite(after) else None
+    return error.retry_after if isinstance(error, errors.ModelAPIError) else None
 
 
 def _describe(error: Exception, status: int | None, spec: ModelSpec) -> str:
-    name = spec.name or spec.use
+    name = spec.name or getattr(error, "model_name", spec.use)
     if isinstance(error, errors.ModelHTTPError):
         body = error.body
         while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
             body = inner
-        code = f" ({error.provider_error_code})" if error.provider_error_code else ""
+        code = (
+            f" ({error.provider_error_code})" if error.provider_error_code not in (None, str(status)) else ""
+        )
         cause = f"{name} answered {status}{code}: {body or 'no reason given'}"
         if status == 401 and (spec.base_url or spec.base_url_env) and not spec.api_key_env:
             cause += " No key was sent: with a base_url, name its variable in api_key_env."
