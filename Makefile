@@ -4,7 +4,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo chaos test lint pins
+.PHONY: demo chaos test test-pgbouncer lint pins promises bench peers
 
 demo: .venv/.local
 	@$(BIN)/tarry demo $(ARGS)
@@ -15,11 +15,25 @@ test: .venv/.dev
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+# The end-to-end tests again, with PgBouncer in transaction mode in front of every database.
+test-pgbouncer: .venv/.dev
+	THROUGH_PGBOUNCER=1 CI=true $(BIN)/pytest -n $(JOBS) --dist loadfile tests/stories tests/api/http tests/upgrades $(ARGS)
+
+bench: .venv/.local peers
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+peers: .venv-peers/.installed
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# At a release: record the parked runs and the public names that every later one must keep working.
+promises: .venv/.dev
+	$(BIN)/python -m tests.upgrades.make_fixture
+	$(BIN)/python -m tests.upgrades.surface
 
 # Upgrade everything that pyproject.toml allows, and pin the result.
 pins:
@@ -41,3 +55,9 @@ $(BIN)/pip:
 	@echo "Installing Tarry and its development tools in .venv"
 	@$(INSTALL) --constraint constraints.txt --editable '.[local,dev]'
 	@touch $@ .venv/.local
+
+.venv-peers/.installed: benchmarks/peers.txt constraints.txt | $(BIN)/pip
+	@echo "Installing the systems that Tarry is compared with in .venv-peers" >&2
+	@$(BIN)/python -m venv --clear .venv-peers
+	@.venv-peers/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --requirement benchmarks/peers.txt
+	@touch $@

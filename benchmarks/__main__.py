@@ -1,0 +1,45 @@
+"""Measure every performance target, and print the tables as Markdown. To run one: python -m benchmarks.NAME"""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+
+from benchmarks.rig import ROOT
+from benchmarks.tables import progress
+
+# With the flags that make each one a quick check that it works.
+SCRIPTS = {
+    "throughput": "--runs 10 --rounds 1",
+    "approval": "--approvals 5",
+    "parked": "--runs 5000 --samples 5 --idle-seconds 2",
+    "rounds": "--rounds 10 --repeats 1",
+    "slow_models": "--calls 50 --seconds 1",
+    "second_worker": "--runs 64",
+}
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="at sizes too small for the figures to count")
+    args = parser.parse_args()
+    cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+    machine = (
+        f"{cores} cores, {platform.system()} on {platform.machine()}, Python {platform.python_version()}"
+    )
+    print(f"{machine}. Load before starting: {load:.1f}.\n", flush=True)
+    failed = []
+    for name, quick in SCRIPTS.items():
+        began = time.monotonic()
+        argv = [sys.executable, "-m", f"benchmarks.{name}", *(quick.split() if args.quick else [])]
+        if subprocess.run(argv, cwd=ROOT).returncode:
+            failed.append(name)
+        progress(f"{name} took {time.monotonic() - began:.0f} s.")
+    if failed:
+        raise SystemExit(f"These did not finish: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""A system that is up and ready to be measured: its servers, its workers and its drivers."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from multiprocessing.connection import Client, Connection
+from pathlib import Path
+from typing import Any
+
+from benchmarks import meters, workload
+from benchmarks.rig import ROOT, Rig
+from tarry_api.local.ports import HOST, free_port
+from tarry_api.local.process import Process
+
+PEERS = Path(os.environ.get("BENCH_PEERS", ROOT / ".venv-peers")).absolute() / "bin"
+ROUNDS = 4
+STEPS = 2 * ROUNDS + 1
+WARM_UP = 40
+_TEMPORAL_CONFIG = {
+    "frontend.enableServerVersionCheck": "false",
+    "system.enableActivityEagerExecution": "true",
+    "system.enableEagerWorkflowStart": "true",
+    "matching.numTaskqueueReadPartitions": "1",
+    "matching.numTaskqueueWritePartitions": "1",
+    **dict.fromkeys(["frontend.rps", "frontend.namespaceRPS", "history.rps", "matching.rps"], "100000"),
+}
+_books = count()
+
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Lap:
+    steps_per_second: float
+    # Milliseconds of CPU for each step, by the kind of process.
+    cpu: dict[str, float]
+
+
+def prompts(runs: int, rounds: int = ROUNDS) -> list[str]:
+    return [f"book{next(_books)} {rounds}" for _ in range(runs)]
+
+
+def check_work(asked: Sequence[str], stored: Sequence[tuple[str, int]]) -> None:
+    for prompt, found in zip(asked, stored, strict=True):
+        right = (workload.right_answer(prompt), 2 * int(prompt.split()[1]) + 1)
+        if found != right:
+            raise SystemExit(f"The run '{prompt}' stored {found} as its answer and steps, and not {right}.")
+
+
+class Entrant:
+    def __init__(self, rig: Rig, cleanup: ExitStack, over_http: bool) -> None:
+        self.workers: list[Process] = []
+        self._rig = rig
+        self._cleanup = cleanup
+        self._over_http = over_http
+        self._env = rig.env | ({workload.MODEL_URL: rig.http_model.url} if over_http else {})
+        self._servers: list[Process] = []
+        self._drivers: list[tuple[Process, Connection]] = []
+
+    def lap(self, runs: int) -> Lap:
+        """Do that many runs, and check them afterwards."""
+        asked, steps = prompts(runs), runs * STEPS
+        shares = [asked[i :: len(self._drivers)] for i in range(len(self._drivers))]
+        requests, before = self._rig.http_model.requests, self._cpu()
+        _, starts, ends = zip(*self._tell("run", shares), strict=True)
+        cpu = {part: (seconds - before[part]) * 1000 / steps for part, seconds in self._cpu().items()}
+        for share, (stored, _, _) in zip(shares, self._tell("stored", shares), strict=True):
+            check_work(share, stored)
+        requests = self._rig.http_model.requests - requests
+        if requests != runs * (ROUNDS + 1) * self._over_http:
+            raise SystemExit(f"The model server got {requests} requests for {runs} runs.")
+        return Lap(steps / (max(ends) - min(starts)), cpu)
+
+    def approve(self) -> float:
+        """Milliseconds from an approval to the start of its tool."""
+        [(seconds, _, _)] = self._tell("approve", prompts(1, rounds=1))
+        if seconds <= 0:
+            raise SystemExit("A tool started before it was approved.")
+        return seconds * 1000
+
+    def start_tarry(
+        self,
+        processes: int,
+        agent: str = "reader",
+        concurrency: int | None = None,
+        pool: int | None = None,
+        api: bool = False,
+    ) -> None:
+        env = self._env | ({"TARRY_POOL_SIZE": str(pool)} if pool else {})
+        stack = self._cleanup.enter_context(self._rig.tarry(env))
+        flags = ["--concurrency", str(concurrency)] if concurrency else []
+        self.workers = [stack.spawn("worker", *flags) for _ in range(processes)]
+        self._servers = [stack.redis.process, *([stack.api()] if api else [])]
+        token = {"TARRY_TOKEN": stack.token("ann", groups=["sre"])} if api else {}
+        self._start_driver(sys.executable, "on_tarry", {"agent": agent}, stack.env | token)
+        for worker in self.workers:
+            stack.await_worker(worker)
+
+    def start_peer(self, name: str, processes: int, **options: Any) -> None:
+        if not (PEERS / "python").exists():
+            raise SystemExit(f"The peers are not installed in {PEERS.parent}. Run: make peers")
+        if name == "temporal":
+            url = self._start_temporal()
+        else:
+            url = self._cleanup.enter_context(self._rig.database())
+        for _ in range(processes):
+            self._start_driver(PEERS / "python", f"on_{name}", {"url": url, **options}, self._env)
+
+    def _start_temporal(self) -> str:
+        folder, port = self._rig.folder(), free_port()
+        argv = [
+            *(shutil.which("temporal"), "--disable-config-file", "server", "start-dev", "--headless"),
+            *(f"--ip={HOST}", f"--port={port}", f"--db-filename={folder / 'temporal.db'}"),
+            *("--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"),
+            *(f"--dynamic-config-value={name}={value}" for name, value in _TEMPORAL_CONFIG.items()),
+        ]
+        server = Process("Temporal", argv, folder / "log", env=self._env, cwd=folder)
+        self._cleanup.callback(server.kill)
+        server.await_ready(lambda: f":{port}\n" in server.log)
+        self._servers = [server]
+        return f"{HOST}:{port}"
+
+    def _start_driver(self, python: str | Path, module: str, options: Settings, env: Settings) -> None:
+        folder = self._rig.folder()
+        argv = [python, "-m", "benchmarks.drivers", module, folder / "socket", json.dumps(options)]
+        driver = Process(f"The driver {module}", argv, folder / "log", env=env, cwd=folder)
+        self._cleanup.callback(driver.kill)
+        driver.await_ready(lambda: "is ready" in driver.log)
+        self._drivers.append((driver, Client(str(folder / "socket"))))
+
+    def _tell(self, method: str, arguments: Sequence[object]) -> list[tuple[Any, float, float]]:
+        """Each driver's answer, and when it began and ended."""
+        told, answers = self._drivers[: len(arguments)], []
+        for (_, connection), argument in zip(told, arguments, strict=True):
+            connection.send((method, argument))
+        for driver, connection in told:
+            try:
+                answers.append(connection.recv())
+            except EOFError:
+                driver.stop(0)
+                raise SystemExit(driver.obituary("failed")) from None
+        return answers
+
+    def _cpu(self) -> dict[str, float]:
+        def total(processes: Sequence[Process]) -> float:
+            return sum(meters.own_cpu_seconds(process.pid) for process in processes)
+
+        return {
+            "Python": total([*self.workers, *(driver for driver, _ in self._drivers)]),
+            "Postgres": meters.cpu_seconds(self._rig.postgres.pid),
+            # Redis or Temporal's server, and this process, which serves the model.
+            "other": total(self._servers) + meters.own_cpu_seconds(os.getpid()),
+        }
+
+
+@contextmanager
+def enter(rig: Rig, system: str, settings: Settings, over_http: bool = False) -> Iterator[Entrant]:
+    with ExitStack() as cleanup:
+        entrant = Entrant(rig, cleanup, over_http)
+        if system.startswith("tarry"):
+            entrant.start_tarry(**settings)
+        else:
+            entrant.start_peer(system, **settings)
+        yield entrant

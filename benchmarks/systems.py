@@ -1,0 +1,68 @@
+"""The systems compared, the settings tried for each, and the best of those as `tune` last found."""
+
+import json
+import shutil
+from argparse import ArgumentParser
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchmarks.entrants import Settings
+from benchmarks.tables import progress
+
+TUNED = Path(__file__).with_name("tuned.json")
+WORKLOADS = {"in-process": "an in-process model", "http": "a model over HTTP"}
+TITLES = {
+    "tarry": "Tarry",
+    "tarry-unsafe": "Tarry, unsafe tools",
+    "tarry-tuned": "Tarry, tuned",
+    "dbos": "DBOS",
+    "langgraph": "LangGraph",
+    "temporal": "Temporal",
+}
+# Each is tried with one process and with two.
+_TRIED: dict[str, list[Settings]] = {
+    "tarry": [{}],
+    "tarry-unsafe": [{"agent": "burner"}],
+    "tarry-tuned": [{"concurrency": 8}, {"concurrency": 16}, {"concurrency": 16, "pool": 4}],
+    "dbos": [
+        {"concurrency": 4, "pool": 8},
+        {"concurrency": 16, "pool": 20},
+        {"concurrency": 64, "pool": 20},
+        {"concurrency": 16, "pool": 20, "style": "async"},
+        {"concurrency": 16, "pool": 20, "poll": 0.01},
+        {"concurrency": 64, "pool": 20, "poll": 0.05},
+    ],
+    "langgraph": [
+        {"concurrency": 4},
+        {"concurrency": 16},
+        {"concurrency": 32},
+        {"concurrency": 16, "delta": True},
+        {"concurrency": 4, "style": "threads"},
+    ],
+    "temporal": [{"concurrency": 16, "pollers": 4}, {"concurrency": 64, "pollers": 16}],
+}
+
+
+def candidates(system: str) -> list[Settings]:
+    return [{"processes": processes, **settings} for settings in _TRIED[system] for processes in (1, 2)]
+
+
+def best(system: str, workload: str) -> Settings:
+    return json.loads(TUNED.read_text())[workload][system]
+
+
+def describe(settings: Settings) -> str:
+    return ", ".join(f"{name} {value}" for name, value in settings.items() if name != "agent")
+
+
+def installed(systems: Iterable[str]) -> list[str]:
+    systems = list(systems)
+    if "temporal" in systems and not shutil.which("temporal"):
+        progress("Temporal is left out: its program, `temporal`, is not on PATH.")
+        systems.remove("temporal")
+    return systems
+
+
+def add_choices(parser: ArgumentParser) -> None:
+    parser.add_argument("--system", nargs="+", choices=TITLES, default=TITLES)
+    parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=WORKLOADS)

@@ -1,0 +1,69 @@
+"""The agent that every system runs: its model and its tools' bodies. It imports none of the systems.
+
+The prompt is "NAME ROUNDS". The model calls the one tool that it is offered ROUNDS times, and then
+answers with a digest of the results, so a right answer shows that every step ran and none was lost.
+"""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from hashlib import sha256
+
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models import Model
+from pydantic_ai.models.function import AgentInfo, FunctionModel
+from pydantic_ai.usage import RequestUsage
+
+INSTRUCTIONS = "Go through the pages in order, then sum them up."
+MODEL_URL = "BENCH_MODEL_URL"
+
+
+def read_page(book: str, page: int) -> str:
+    """Read one page of a book."""
+    return sha256(f"{book} {page}".encode()).hexdigest()
+
+
+def print_page(book: str, page: int) -> str:
+    """Print one page of a book."""
+    return repr(time.monotonic())  # on Linux, one clock for all processes
+
+
+def next_arguments(prompt: str, done: int) -> str | None:
+    """The next call's arguments as JSON, or None once it is time to answer."""
+    book, rounds = prompt.split()
+    return json.dumps({"book": book, "page": done}) if done < int(rounds) else None
+
+
+def answer(results: Sequence[str]) -> str:
+    return " ".join([sha256("".join(results).encode()).hexdigest()[:16], *results[-1:]])
+
+
+def right_answer(prompt: str) -> str:
+    book, rounds = prompt.split()
+    return answer([read_page(book, page) for page in range(int(rounds))])
+
+
+def printed_at(final_answer: str) -> float:
+    return float(final_answer.split()[1])
+
+
+async def _reply(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
+    done = len(messages) // 2
+    # Left out, usage would be estimated from the whole history on each request.
+    usage = RequestUsage(input_tokens=60 + 40 * done, output_tokens=20)
+    if arguments := next_arguments(messages[0].parts[-1].content, done):
+        call = ToolCallPart(info.function_tools[0].name, arguments, f"call_{done}")
+        return ModelResponse([call], usage=usage)
+    results = [message.parts[0].content for message in messages[2::2]]
+    return ModelResponse([TextPart(answer(results))], usage=usage)
+
+
+def model() -> Model:
+    """In this process, or over HTTP where the environment names a server."""
+    if not (url := os.environ.get(MODEL_URL)):
+        return FunctionModel(_reply, model_name="bench")
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    return OpenAIChatModel("bench", provider=OpenAIProvider(base_url=url, api_key="not-set"))
