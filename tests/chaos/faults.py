@@ -5,6 +5,9 @@ import time
 from datetime import UTC, datetime
 
 LEASE = 2
+_BUSIEST = """
+SELECT worker FROM tarry.steps WHERE lease_until > tarry.now() AND started
+GROUP BY 1 ORDER BY count(*) DESC LIMIT 1"""
 
 
 class Faults:
@@ -12,7 +15,7 @@ class Faults:
         self.stack = stack
         self.dice = dice
         self.api = stack.api()
-        self.workers = [self._worker() for _ in range(3)]
+        self.workers = {name: self._worker(name) for name in ("a", "b", "c")}
         self._deck = []
 
     def next(self):
@@ -32,12 +35,12 @@ class Faults:
         return fault.__name__
 
     def kill_worker(self):
-        victim = self.dice.randrange(3)
+        victim = self._busiest()
         self.workers[victim].kill()
-        self.workers[victim] = self._worker()
+        self.workers[victim] = self._worker(victim)
 
     def freeze_worker(self):
-        victim = self.dice.choice(self.workers)
+        victim = self.workers[self._busiest()]
         victim.signal(signal.SIGSTOP)
         time.sleep(LEASE + self.dice.uniform(0.3, 1.2))
         victim.signal(signal.SIGCONT)
@@ -67,5 +70,13 @@ class Faults:
         time.sleep(self.dice.uniform(0.1, 1))
         server.start()
 
-    def _worker(self):
-        return self.stack.worker("--concurrency", "24")
+    def _busiest(self):
+        """Wait a moment for a worker that is inside a tool with an effect, since that is the hard case."""
+        for _ in range(100):
+            if row := self.stack.db.one(_BUSIEST):
+                return row["worker"]
+            time.sleep(0.02)
+        return self.dice.choice(list(self.workers))
+
+    def _worker(self, name):
+        return self.stack.worker("--concurrency", "24", name=name)

@@ -14,6 +14,7 @@ from tarry.broker import STEP_TASK, task_id
 from tarry.errors import Refused
 from tarry_worker.claim import Claim
 from tarry_worker.executor import Executor
+from tarry_worker.values import log_failure
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,9 @@ def register_step_task(app: Celery, executor: Executor, hand_off: bool) -> None:
                 )
         except Refused as refusal:
             log.info("Dropped a wake-up: %s", refusal)
+        except Exception as error:
+            # Its lease will run out, and the step is then treated like any whose worker died.
+            log_failure(error, f"The task of step {step_id}")
 
     app.task(step, name=STEP_TASK, bind=True, send_events=False, shared=False, lazy=False)
 

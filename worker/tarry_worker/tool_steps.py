@@ -1,5 +1,6 @@
 """A tool step: the second gate, the started mark, then the body, within its timeout."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
@@ -56,6 +57,8 @@ class ToolSteps:
         return outcome
 
     def _start(self, claim: Claim, verdict: outcomes.Verdict) -> bool:
+        # Waiting for Postgres is not being hung.
+        claim.allow(math.inf)
         applied = self._store.insist(
             "start",
             claim.target,

@@ -59,7 +59,7 @@ def start_if_allowed(
         return None
     step.attempt += 1
     if is_audited(step):
-        step.started, step.adrift, step.approved_at = True, None, None
+        step.started, step.adrift = True, None
         step.lease_until = tx.after(claimant.lease)
         if step.rerun:
             step.rerun, step.doubts = False, 0

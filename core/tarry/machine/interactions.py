@@ -53,9 +53,11 @@ def ask(tx: Transition, step: Step, kind: InteractionKind, rule: Rule, **card: A
     )
 
 
-def ask_if_unmet(tx: Transition, step: Step, **card: Any) -> bool:
+def ask_if_unmet(tx: Transition, step: Step, prompt: str | None = None, **card: Any) -> bool:
     if rule := votes.first_unmet(tx, step):
-        ask(tx, step, "approval", rule, **card)
+        if step.doubts:
+            prompt = f"{prompt or ''} An earlier attempt of this call may have had its effect.".strip()
+        ask(tx, step, "approval", rule, prompt=prompt, **card)
     return rule is not None
 
 
@@ -105,16 +107,19 @@ def _why_ask_again(tx: Transition, step: Step, verdict: Verdict) -> str | None:
         return f"The deployed tool refuses the approved arguments. {tx.redact(verdict.invalid, step)}"
     if verdict.args != step.args:
         return "The deployed tool reads the approved arguments differently. These are what it would run."
-    unused = (tx.now - step.approved_at).total_seconds() if step.approved_at else 0
+    # An attempt that may have had its effect has used the approval. One that raised Retry has not.
+    used = step.doubts and not step.rerun
+    unused = (tx.now - step.approved_at).total_seconds() if step.approved_at and not used else 0
     if any(rule.valid_for and unused > rule.valid_for for rule in step.asks + verdict.asks):
         return "The earlier approval was not used in time."
     return None
 
 
 def _approval_decisions(step: Step, rule: Rule) -> tuple[DecisionType, ...]:
-    """Editing, or answering in the tool's place, needs the leave of every rule that asked."""
+    """Editing, or answering in the tool's place, needs a fresh call and the leave of every rule that asked."""
     return tuple(
         type
         for type in rule.decisions
-        if type not in ("edit", "respond") or all(type in other.decisions for other in step.asks)
+        if type not in ("edit", "respond")
+        or (not step.doubts and all(type in other.decisions for other in step.asks))
     )

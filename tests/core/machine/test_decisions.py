@@ -184,3 +184,27 @@ def test_running_again_needs_the_first_quorum_and_marking_needs_one():
         assert world.step(step).state == "waiting"
         world.decide(step, finish, CAT if finish == "run_again" else person("root", roles=("admin",)))
         assert world.step(step).state == {"run_again": "ready", "mark_done": "succeeded"}[finish]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "runs"), [(outcomes.TryAgain("Busy."), False), (outcomes.Crashed("No."), True)]
+)
+def test_an_approval_goes_stale_between_attempts_only_if_nothing_has_happened(outcome, runs):
+    world = World()
+    [step] = world.reply(world.start(), call("sync", Rule(valid_for=60)))
+    world.decide(step, "approve")
+    world.perform(step, outcome)
+    world.wait(61)
+    assert world.gate(step, world.claim(step)) == runs
+
+
+def test_people_are_told_when_a_call_that_they_are_asked_about_may_have_happened():
+    world = World()
+    [step] = world.reply(world.start(), call("sync"))
+    world.perform(step, outcomes.Crashed("It raised."))
+    world.wait(2)
+    assert not world.gate(step, world.claim(step), verdict("sync", ASK))
+    [interaction] = world.interactions(step)
+    assert "earlier attempt" in interaction.prompt and "edit" not in interaction.allowed
+    world.decide(step, "reject")
+    assert world.run("r1").stop_reason == "outcome_unknown"
