@@ -131,7 +131,7 @@ def _steps(now: Survey, lease: float) -> Iterator[Finding]:
 def _deliveries(now: Survey) -> Iterator[Finding]:
     findings = []
     if now.deliveries_failed:
-        found = f"Notifications that were given up on: {now.deliveries_failed:,}."
+        found = f"Notifications given up on in the last day: {now.deliveries_failed:,}."
         findings.append(Finding("deliveries", "warning", found, "Fix the receiver."))
     if now.deliveries_overdue > SLOW:
         found = f"A notification has been due for {spell(now.deliveries_overdue)}."

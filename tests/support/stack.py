@@ -30,7 +30,8 @@ wait(timeout) (gives the exit status), running, pid and log.
 
 Wait with `until(lambda: ...)`. `require("chromium")` gives the path of a program that may be missing.
 Leases last 4 s and sweeps come every 0.2 s. A failed test shows its processes' logs, and nothing is
-left running, even if pytest is killed.
+left running, even if pytest is killed. With THROUGH_PGBOUNCER=1, all but `.db` and `.direct_url` go through
+PgBouncer in transaction mode.
 """
 
 import json
@@ -49,6 +50,7 @@ from tarry.settings import Settings
 from tarry_api.local import stack as local
 from tarry_api.local.redis import Redis
 from tarry_api.local.scratch import scratch_database, scratch_postgres
+from tests.support.pgbouncer import SWITCH, pgbouncer
 
 
 def until(condition, timeout=60):
@@ -85,6 +87,10 @@ class Stack(local.Stack):
         self._ledger.touch()
         env = local.environment_without_settings() | local.BRISK | {"LEDGER": str(self._ledger)} | (env or {})
         super().__init__(home / "project", home / "logs", database_url, self.redis.url, env)
+        self.direct_url = database_url
+        if os.environ.get(SWITCH) == "1":
+            pooled = cleanup.enter_context(pgbouncer(require("pgbouncer"), home, database_url))
+            self.env |= {"TARRY_DATABASE_URL": pooled, "TARRY_PREPARED_STATEMENTS": "off"}
         cleanup.callback(self.close)
         self._cleanup = cleanup
         self.dir.mkdir()

@@ -54,7 +54,7 @@ class Metrics:
             ("steps_put_back", "Steps that the workers cannot run, as for want of a tool.", now.put_back),
             ("sweep_lag_seconds", "How long the oldest lease or timer has been overdue.", now.overdue),
             ("deliveries_pending", "Notifications that are still to be sent.", now.deliveries_pending),
-            ("deliveries_failed", "Notifications that were given up on.", now.deliveries_failed),
+            ("deliveries_failed", "Notifications given up on in the last day.", now.deliveries_failed),
             (
                 "delivery_lag_seconds",
                 "How long the oldest notification has been due.",

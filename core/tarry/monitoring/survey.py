@@ -36,8 +36,11 @@ _PUT_BACK = f"""
 SELECT count(*), min(id) AS example FROM tarry.steps
 WHERE due_at <= tarry.now() + interval '{LONGEST_PUT_BACK} s' AND wait = 'worker'"""
 
-_DELIVERIES = """
-SELECT count(*) AS pending, 0 AS failed, 0::float AS overdue FROM tarry.deliveries WHERE due_at IS NOT NULL"""
+# Served by deliveries_due and deliveries_failed. A reminder is not owed until it is due.
+_DELIVERIES = f"""
+SELECT count(*) AS pending, {_age("due_at")} AS overdue,
+    (SELECT count(*) FROM tarry.deliveries WHERE failed_at > tarry.now() - interval '1 day') AS failed
+FROM tarry.deliveries WHERE due_at IS NOT NULL AND (reminder = 0 OR due_at <= tarry.now())"""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Survey:
-    # The queues of each live worker, by its name.
+    # Each live worker's name and queues.
     workers: list[tuple[str, list[str]]]
     # Interactions by kind, and ready steps by queue.
     pending: dict[str, Line]
@@ -61,6 +64,7 @@ class Survey:
     put_back: int
     put_back_example: str | None
     deliveries_pending: int
+    # In the last day.
     deliveries_failed: int
     deliveries_overdue: float
 

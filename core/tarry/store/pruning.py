@@ -21,7 +21,7 @@ PRUNED = {
     "runs": "id = ANY(ARRAY(SELECT id FROM tree))",
     "steps": """id = ANY(ARRAY(SELECT s.id FROM tree r, LATERAL (
         SELECT id FROM tarry.steps WHERE id > r.id || '.' AND id < r.id || '/' OFFSET 0) s))""",
-    "interactions": _OF_RUNS,
+    "interactions": _OF_RUNS,  # and slack_messages, by its foreign key
     "events": f"{_OF_RUNS} AND (%(audit)s OR NOT audit)",
     "deliveries": _OF_RUNS,
     # A fork's copies still name the runs that they came from, so these cannot go by run.

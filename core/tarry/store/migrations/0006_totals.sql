@@ -7,3 +7,6 @@ CREATE TABLE tarry.totals (
     value  double precision NOT NULL,
     PRIMARY KEY (metric, labels, part)
 ) WITH (fillfactor = 50);
+
+-- So that a scrape reads only the latest failures, however many are kept.
+CREATE INDEX deliveries_failed ON tarry.deliveries (failed_at) WHERE failed_at IS NOT NULL;
