@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tarry.errors import DefinitionError
+from tarry_api.local.ports import free_port
 from tarry_worker.builtin.mcp_tools import provider_names
 from tests.support import mcp_server
 from tests.support.projects import loaded
@@ -42,8 +43,7 @@ def http_server(port):
 
 @pytest.fixture(scope="module")
 def stack(module_stack):
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        port = reserved.getsockname()[1]
+    port = free_port()
     reads = [(f"t_{name}", {}) for name in ("tickets_count", "chart", "broken", "refused")]
     stack = module_stack(
         SERVER
@@ -58,6 +58,8 @@ def stack(module_stack):
     stack.mcp_port = port
     stack.api()
     stack.worker()
+    # On a busy machine the server may answer only after the worker has started.
+    until(lambda: len(stack.store.catalog.all_current()) == 5)
     return stack
 
 
