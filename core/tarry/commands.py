@@ -4,7 +4,7 @@ Commands check the tenant. The caller checks roles, except for `decide`, which l
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from tarry.errors import Refused
@@ -19,13 +19,13 @@ from tarry.tools import Image
 from tarry.versions import Limits
 
 
-@dataclass(frozen=True)
 class Commands:
     """Commands by one actor. An `Answer` has the ID of the object to show, and says if it was a repeat."""
 
-    store: Store
-    actor: Actor
-    key: Key | None = None
+    def __init__(self, store: Store, actor: Actor, key: Key | None = None) -> None:
+        self.store = store
+        self.actor = replace(actor, event_id=key.value) if key else actor
+        self.key = key
 
     def start(
         self,
@@ -80,9 +80,7 @@ class Commands:
         args: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> Answer:
-        ballot = decisions.Ballot(
-            self.actor, type, revision, message, args, metadata or {}, self.key.value if self.key else None
-        )
+        ballot = decisions.Ballot(self.actor, type, revision, message, args, metadata or {})
         return self._ask(
             Target(interaction=interaction_id), lambda tx: decisions.decide(tx, interaction_id, ballot)
         )

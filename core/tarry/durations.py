@@ -27,7 +27,8 @@ def spell(span: float) -> str:
     """Say a number of seconds in its two largest units: `2d 3h`."""
     if 0 < span < 1:
         return f"{span:.2g}s"
-    rest, parts = max(0, round(span)), []
+    rest = max(0, round(span))
+    parts: list[str] = []
     for unit, size in _UNITS.items():
         count, rest = divmod(rest, size)
         if count or parts:

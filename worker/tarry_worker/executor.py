@@ -135,7 +135,7 @@ class Executor:
 
     def _claimed(self, applied: Applied[Step | None], claimant: claims.Claimant) -> Claim | None:
         self.models.remember(applied.tx.messages)
-        return applied.value and Claim.of(applied.value, claimant, applied)
+        return Claim.of(applied.value, claimant, applied) if applied.value else None
 
     def _claimant(self) -> claims.Claimant:
         return claims.Claimant(secrets.token_hex(8), self._name, self._settings.lease)

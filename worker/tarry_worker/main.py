@@ -120,7 +120,7 @@ class Worker:
                 ),
             )
         if self.project.unavailable:
-            repeat("agent loader", 5, lambda: self.project.reload_unavailable() and self._publish())
+            repeat("agent loader", 5, self._load_missing_agents)
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_signal)
         # Celery's own shutdown talks to Redis, which may be away. This thread does not depend on it.
@@ -137,6 +137,10 @@ class Worker:
         self.sweeper.recall_put_back_steps()
         for agent, cause in self.project.unavailable.items():
             log.warning("The agent %s is not available yet: %s", agent, cause)
+
+    def _load_missing_agents(self) -> None:
+        if self.project.reload_unavailable():
+            self._publish()
 
     def _check_eviction(self) -> None:
         with suppress(RedisError):

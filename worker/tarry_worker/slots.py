@@ -65,7 +65,8 @@ class Slots(TaskPool):  # type: ignore[misc]
             finally:
                 callback(result)
                 # Or the consumer would not see the free slot until its poll timed out.
-                get_event_loop().call_soon(bool)
+                if hub := get_event_loop():
+                    hub.call_soon(bool)
 
         applied = super().on_apply(target, args, kwargs, then, **more)
         self._busy.add(applied.f)

@@ -21,8 +21,6 @@ class Ballot:
     message: str | None = None
     args: dict[str, Any] | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    # The caller's Idempotency-Key, which ties the audit to their own records.
-    event_id: str | None = None
 
 
 def decide(tx: Transition, interaction_id: str, ballot: Ballot) -> str:
@@ -38,7 +36,6 @@ def decide(tx: Transition, interaction_id: str, ballot: Ballot) -> str:
         "message": ballot.message,
         "metadata": ballot.metadata or None,
         "groups": ballot.actor.groups,
-        "event_id": ballot.event_id,
     }
     try:
         _check(interaction, ballot)

@@ -116,7 +116,7 @@ def _why_ask_again(tx: Transition, step: Step, verdict: Verdict) -> str | None:
 
 
 def _approval_decisions(step: Step, rule: Rule) -> tuple[DecisionType, ...]:
-    """Editing, or answering in the tool's place, needs a fresh call and the leave of every rule that asked."""
+    """Every rule that asked must allow an edit or an answer, and nothing may have happened yet."""
     return tuple(
         type
         for type in rule.decisions

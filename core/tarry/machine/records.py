@@ -45,6 +45,8 @@ class Actor:
     groups: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
     via: str | None = None
+    # The request's Idempotency-Key, which ties the audit to the caller's own records.
+    event_id: str | None = None
 
     def has(self, role: str) -> bool:
         return role in self.roles or (role != "relay" and "admin" in self.roles)

@@ -134,7 +134,8 @@ class Transition:
         step = about if isinstance(about, Step) else None
         run = self.runs[about.run_id] if isinstance(about, Step) else about
         if isinstance(by, Actor):
-            by, data["via"] = by.subject, by.via
+            data |= {"via": by.via, "event_id": by.event_id}
+            by = by.subject
         run.last_event += 1
         self.events.append(
             Event(
