@@ -1,4 +1,4 @@
-"""Measure every performance target, and print the tables as Markdown. To run one: python -m benchmarks.NAME"""
+"""Measure every performance target, and print Markdown tables. To run one: python -m benchmarks.NAME"""
 
 import os
 import platform

@@ -20,7 +20,7 @@ from tarry_api.local.process import Process
 PEERS = Path(os.environ.get("BENCH_PEERS", ROOT / ".venv-peers")).absolute() / "bin"
 ROUNDS = 4
 STEPS = 2 * ROUNDS + 1
-WARM_UP = 40
+WARM_UP = 64
 _TEMPORAL_CONFIG = {
     "frontend.enableServerVersionCheck": "false",
     "system.enableActivityEagerExecution": "true",

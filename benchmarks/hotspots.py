@@ -42,7 +42,7 @@ def main() -> None:
     settings = {"processes": 1, "agent": "burner" if args.unsafe else "reader"}
     with rig() as bench, enter(bench, "tarry", settings, args.workload == "http") as entrant:
         entrant.lap(WARM_UP)
-        flags = ["--format=raw", "--function", "--nonblocking", "--rate=200", *["--gil"] * (not args.no_gil)]
+        flags = ["--format=raw", "--function", *["--gil"] * (not args.no_gil)]
         argv = [
             PEERS / "py-spy",
             "record",

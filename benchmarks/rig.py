@@ -27,6 +27,7 @@ AGENTS = {
     "printer": {"use": "benchmarks.tools:print_page", "approval": {"approvers": ["sre"]}},
     "student": "benchmarks.tools:study_page",
 }
+LIMITS = {"model_steps": 10**6, "tool_calls": 10**6, "tokens": 10**12}
 # Whatever could send traces elsewhere or send loopback requests through a proxy.
 _LEFT_OUT = ("LANGSMITH_", "LANGCHAIN_", "DBOS", "TEMPORAL_", "OTEL_", "LOGFIRE_", "BENCH_")
 _OFFLINE = {"LANGSMITH_TRACING": "false", "TEMPORAL_VERSION_CHECK_DISABLED": "1", "no_proxy": "127.0.0.1"}
@@ -74,6 +75,7 @@ class Rig:
         model = model or {"use": "benchmarks.workload:model"}
         for name, tool in AGENTS.items():
             agent = {"name": name, "instructions": INSTRUCTIONS, "model": model, "tools": [tool]}
+            agent["limits"] = LIMITS
             (folder / f"agents/{name}.yaml").write_text(json.dumps(agent))
         with ExitStack() as cleanup:
             url, redis = cleanup.enter_context(self.database()), Redis(folder / "redis")
