@@ -46,10 +46,10 @@ FILES = {
 }
 
 
-def _agent(name, tools, *replies):
+def _agent(name, tools, *replies, **keys):
     script = [{"calls": [{"tool": tool, "args": args} for tool, args in calls]} for calls in replies]
     model = {"script": [*script, {"text": "Done."}]}
-    FILES[f"agents/{name}.yaml"] = json.dumps({"name": name, "model": model, "tools": tools})
+    FILES[f"agents/{name}.yaml"] = json.dumps({"name": name, "model": model, "tools": tools, **keys})
 
 
 def _deploy(**approval):
@@ -60,6 +60,10 @@ def _ship(version="1.0"):
     return ("deploy", {"version": version, "password": SECRET})
 
 
+# No worker has these variables, so its delivery stays owed.
+_agent(
+    "notifier", [], notify={"webhook": {"url_env": "UNSET_URL", "secret_env": "UNSET", "events": "run.ended"}}
+)
 _agent("plain", [])
 _agent("release", _deploy(), [_ship()])
 _agent("batch", _deploy(), [_ship(str(number)) for number in range(11)])

@@ -41,6 +41,11 @@ def claimed(owner):
     return {"step_id": step["id"]}
 
 
+def undelivered(owner):
+    [delivery] = owner.items("/v1/deliveries", run_id=owner.settle("notifier")["id"])
+    return {"delivery_id": delivery["id"]}
+
+
 # Route: (who may, what it needs to exist, its body).
 TABLE = {
     "GET /v1/me": (ROLES, nothing, None),
@@ -57,6 +62,8 @@ TABLE = {
     "POST /v1/runs/{run_id}/retry": (STARTERS, cancelled, {}),
     "POST /v1/runs/{run_id}/fork": (STARTERS, ended, {}),
     "POST /v1/steps/{step_id}/recover": (("admin",), claimed, {"attempt": 1}),
+    "GET /v1/deliveries": (ANY_ROLE, undelivered, None),
+    "POST /v1/deliveries/{delivery_id}/resend": (("admin",), undelivered, {}),
     "GET /v1/interactions": (ANY_ROLE, parked, None),
     "GET /v1/interactions/{interaction_id}": (ANY_ROLE, parked, None),
     "POST /v1/interactions/{interaction_id}/decisions": (("decide", "admin"), parked, {"type": "approve"}),

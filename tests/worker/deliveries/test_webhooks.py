@@ -208,13 +208,16 @@ def test_addresses_and_secrets_stay_out_of_errors_and_logs(stack, receiver, ann)
     assert HOOK_SECRET not in stack.only_worker.log
 
 
-def test_a_hung_receiver_holds_up_neither_runs_nor_other_receivers(receiver, ann):
+def test_a_hung_receiver_holds_up_neither_runs_nor_other_receivers(stack, receiver, ann):
     release = receiver.hang("/hung")
     # The worker has one slot for steps.
     runs = [finished(ann, "hung") for _ in range(SLOTS + 3)]
     until(lambda: len(receiver.at("/hung")) >= SLOTS)
     all_delivered(ann, finished(ann, "healthy"))
     assert len(receiver.at("/hung")) == SLOTS
+    lease = "SELECT due_at FROM tarry.deliveries WHERE run_id = %s AND attempts = 1", [runs[0].id]
+    first_lease = stack.db.one(*lease)["due_at"]
+    until(lambda: stack.db.one(*lease)["due_at"] > first_lease)
     release.set()
     for run in runs:
         all_delivered(ann, run)

@@ -63,9 +63,8 @@ class Courier:
         for version in versions:
             self._warn_of_lacks(version)
         self._started_at = time.monotonic()
-        interval = self._settings.sweep_interval
-        repeat("delivery listener", interval, partial(wakeups.listen, self._app, self._wake))
-        repeat("delivery sweeper", interval, self._sweep)
+        repeat("delivery listener", 1, partial(wakeups.listen, self._app, self._wake))
+        repeat("delivery sweeper", self._settings.sweep_interval, self._sweep)
         repeat("delivery heartbeat", min(1, self._settings.lease / 4), self._beat)
 
     def drain(self) -> None:

@@ -6,7 +6,6 @@ from tarry.settings import Settings
 from tarry.store.database import Database
 from tarry_worker.deliveries.attempts import Lacking, Sender
 from tarry_worker.deliveries.observers import Observer
-from tarry_worker.deliveries.slack import Slack
 from tarry_worker.deliveries.webhooks import Webhook
 
 
@@ -17,6 +16,9 @@ def make_sender(subscriber: dict[str, Any], settings: Settings, db: Database) ->
         case "webhook":
             return Webhook(target, settings).send
         case "slack":
+            # Here, so that a worker without Slack does not pay for the SDK's import.
+            from tarry_worker.deliveries.slack import Slack
+
             return Slack(target, settings, db).send
         case "observer":
             return Observer(target["use"], settings.delivery_timeout).tell_event
