@@ -32,7 +32,7 @@ def main() -> None:
         url = make_conninfo(stack.env["TARRY_DATABASE_URL"], application_name="the_worker")
         worker = stack.worker("--concurrency", str(args.calls), env={"TARRY_DATABASE_URL": url})
         driver.run(prompts(1))
-        resting = meters.megabytes(worker.pid)
+        resting, cpu = meters.megabytes(worker.pid), meters.own_cpu_seconds(worker.pid)
         bench.http_model.delay = args.seconds
         # Two model calls a run, so that all are in flight together even if starting them takes a while.
         asked, connections, threads, began = prompts(args.calls, rounds=1), 0, 0, time.monotonic()
@@ -43,6 +43,7 @@ def main() -> None:
             time.sleep(0.1)
         running.result()
         seconds, memory = time.monotonic() - began, meters.peak_megabytes(worker.pid)
+        cpu = meters.own_cpu_seconds(worker.pid) - cpu
         check_work(asked, driver.stored(asked))
         in_flight = bench.http_model.most_in_flight
     few = 0 < connections <= MOST_CONNECTIONS
@@ -60,6 +61,7 @@ def main() -> None:
             ],
             ["most database connections", connections, f"at most {MOST_CONNECTIONS}", verdict(few)],
             ["most threads", threads, "", ""],
+            ["worker CPU for each call, ms", f"{cpu * 1000 / (2 * args.calls):.1f}", "", ""],
             [f"seconds for all, of which {2 * args.seconds} are the model's", f"{seconds:.1f}", "", ""],
         ],
     )

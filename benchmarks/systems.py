@@ -35,9 +35,10 @@ _TRIED: dict[str, list[Settings]] = {
     "langgraph": [
         {"concurrency": 4},
         {"concurrency": 16},
-        {"concurrency": 32},
         {"concurrency": 16, "delta": True},
         {"concurrency": 4, "style": "threads"},
+        {"concurrency": 4, "style": "threads", "delta": True},
+        {"concurrency": 16, "style": "threads", "delta": True},
     ],
     "temporal": [{"concurrency": 16, "pollers": 4}, {"concurrency": 64, "pollers": 16}],
 }
