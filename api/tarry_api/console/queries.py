@@ -37,6 +37,10 @@ LEFT JOIN tarry.messages m
     ON (m.conversation_id, m.seq) = (%(conversation)s, s.message_seq) AND m.role <> 'compaction'
 ORDER BY s.turn, s.position"""
 
+_RUN = """
+SELECT r.conversation_id, r.turn, r.unread, root.masked_values
+FROM tarry.runs r JOIN tarry.conversations root ON root.id = r.root_id WHERE r.id = %(run)s"""
+
 _INPUTS = f"""
 SELECT m.seq, m.actor, m.created_at, m.images, {_EXCERPT} AS text, {_CLIPPED} AS clipped FROM tarry.messages m
 WHERE m.conversation_id = %(conversation)s AND m.run_id = %(run)s AND m.role = 'user' ORDER BY m.seq"""
@@ -85,7 +89,6 @@ class Story:
     first: int
     last: int
     turns: int
-    last_event: int
 
     @property
     def entries(self) -> list[Said | ToldStep]:
@@ -103,9 +106,7 @@ class Story:
 class Queries(Reader):
     def story(self, run_id: str, length: int, last: int | None = None) -> Story:
         position = self.position(run_id)
-        [run] = self._rows(
-            "SELECT conversation_id, turn, unread FROM tarry.runs WHERE id = %(id)s", id=run_id
-        )
+        [run] = self._rows(_RUN, run=run_id)
         last = min(last or run["turn"], run["turn"])
         first = max(1, last - length + 1)
         place = {"run": run_id, "root": position.root_id, "conversation": run["conversation_id"]}
@@ -113,12 +114,11 @@ class Queries(Reader):
         return Story(
             steps=self._told(run_id, rows, position.last_event),
             inputs=[Said.model_validate(row) for row in self._rows(_INPUTS, **place)],
-            unread=run["unread"],
-            todo=self._todo(run["conversation_id"], position.root_id),
+            unread=_redacted(run["unread"], run["masked_values"]),
+            todo=_redacted(read_todo(self.db, run["conversation_id"]), run["masked_values"]),
             first=first,
             last=last,
             turns=run["turn"],
-            last_event=position.last_event,
         )
 
     def ancestry(self, run_id: str) -> list[Ancestor]:
@@ -149,10 +149,7 @@ class Queries(Reader):
             for row in rows
         ]
 
-    def _todo(self, conversation_id: str, root_id: str) -> list[dict[str, str]]:
-        """The model wrote it, so it may quote a masked value."""
-        items = read_todo(self.db, conversation_id)
-        if not items:
-            return []
-        [root] = self._rows("SELECT masked_values FROM tarry.conversations WHERE id = %(id)s", id=root_id)
-        return [item | {"text": redact(item["text"], root["masked_values"])} for item in items]
+
+def _redacted(items: list[Row], masked_values: list[str]) -> list[Row]:
+    """A model writes the checklist, and a child's task, so either may quote a masked value."""
+    return [item | {"text": redact(item["text"], masked_values)} for item in items]

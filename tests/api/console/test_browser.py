@@ -103,7 +103,7 @@ def test_two_people_approve_edit_and_approve_again(stack, open_as):
     expect(alice.get_by_text(WHY)).to_be_in_viewport()
 
     press(alice, "Approve")
-    shows(alice, "Your vote is in")
+    expect(alice.get_by_text("Your vote is in")).to_be_in_viewport()
     expect(alice.get_by_role("button", name="Approve")).to_have_count(0)
 
     bob.get_by_role("link", name="Edit").click()

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from tarry.errors import Refused
-from tarry_api.console.display import diff_lines, exact, prose
+from tarry.text import MAX_DEPTH
+from tarry_api.console.display import TEMPLATES, diff_lines, exact, prose
 from tarry_api.console.fields import EditForm
 
 TEXT, NULL = {"type": "string"}, {"type": "null"}
@@ -79,6 +80,13 @@ def test_an_invisible_character_is_marked_and_text_that_spells_one_is_not():
     assert exact("\u202e<U+202E>") == "<mark>&lt;U+202E&gt;</mark>&lt;U+202E&gt;"
     assert prose("⚠️ 了解 👩‍💻") == "⚠️ 了解 👩‍💻"
     assert "<mark>" in exact("⚠️") and "<mark>" in prose("\u202e")
+
+
+def test_the_deepest_value_that_can_be_stored_can_be_shown():
+    value = "bottom"
+    for _ in range(MAX_DEPTH):
+        value = {"k": value}
+    assert "bottom" in TEMPLATES.get_template("values.html").module.value(value)
 
 
 def test_a_removed_line_that_looks_like_a_header_is_still_shown_as_removed():

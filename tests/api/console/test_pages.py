@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tarry.store import sessions, users
+from tarry.store.todos import write_todo_unless_newer
 from tarry_api.local.ports import free_port
 from tests.support.stack import until
 from tests.support.storefront import PROJECT, SHIP
@@ -196,6 +197,21 @@ def test_a_masked_argument_is_on_no_page(stack, visitor):
     pages += [alice.get(path) for path in (link, f"/runs/{run.id}", f"/steps/{run.id}.1.1")]
     assert all(page.status_code == 200 and "hunter2" not in page.text for page in pages)
     assert all("configured with [masked]" in page.text for page in pages[3:])
+
+
+def test_a_checklist_that_quotes_a_masked_value_does_not_show_it(stack, visitor):
+    run, _ = ask(stack, "pools")
+    [row] = stack.db.rows("SELECT conversation_id FROM tarry.runs WHERE id = %s", [run.id])
+    items = [{"text": "Rotate hunter2-secret", "status": "pending"}]
+    write_todo_unless_newer(stack.db, row["conversation_id"], 1, items)
+    assert "Rotate [masked]" in visitor("alice").get(f"/runs/{run.id}").text
+
+
+def test_an_enqueued_run_shows_what_it_waits_on_and_its_unread_input(stack, visitor):
+    ahead, _ = ask(stack, "writer")
+    run = stack.dana.start("writer", "And then?", conversation_id=ahead.conversation_id, on_busy="enqueue")
+    page = words(visitor("alice").get(f"/runs/{run.id}"))
+    assert "The runs before it" in page and "not read by the agent yet And then?" in page
 
 
 def test_bad_input_gets_a_page_that_names_the_cause(stack, visitor):

@@ -7,9 +7,12 @@ const main = document.querySelector("main");
 const news = document.querySelector("#news");
 const POLL = 3000;
 const SHORTEST_GAP = 300;
+// A large page is fetched less often, so that it cannot use up a phone's data.
+const CHARACTERS_PER_MS = 50;
 
 let timer, stream, fetching, wanted, frozen;
 let fetchedAt = 0;
+let size = 0;
 const written = new Map();
 
 function morph(old, fresh) {
@@ -86,7 +89,9 @@ async function refresh() {
     if (new URL(response.url).pathname.endsWith("/sign-in")) return freeze("You have been signed out.");
     if (response.status >= 500) throw new Error(response.statusText);
     if (!response.ok) return freeze("This page is no longer open to you.");
-    apply(new DOMParser().parseFromString(await response.text(), "text/html"));
+    const text = await response.text();
+    size = text.length;
+    apply(new DOMParser().parseFromString(text, "text/html"));
   } catch {
     announce("Tarry is not answering, so this page may be out of date.");
   } finally {
@@ -98,7 +103,7 @@ async function refresh() {
 
 function refreshAfter(gap) {
   clearTimeout(timer);
-  timer = setTimeout(refresh, fetchedAt + gap - Date.now());
+  timer = setTimeout(refresh, fetchedAt + Math.max(gap, size / CHARACTERS_PER_MS) - Date.now());
 }
 
 // A browser has six connections to a server, so only a tab in view keeps its stream.
