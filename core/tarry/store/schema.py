@@ -7,6 +7,8 @@ them working, so that a team can migrate first and replace its servers afterward
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
+import psycopg
+
 from tarry.errors import SetupError
 from tarry.store.database import Database
 
@@ -22,14 +24,18 @@ CREATE TABLE IF NOT EXISTS tarry.migrations (
 
 def migrate(db: Database, folder: Traversable = MIGRATIONS) -> list[str]:
     """Apply what is missing, all of it or none, and give the names. Two at once take turns."""
-    with db.transaction() as connection:
-        connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
-        connection.execute(_PREPARE, prepare=False)
-        applied = {row["name"] for row in connection.execute("SELECT name FROM tarry.migrations")}
-        missing = _missing(applied, folder)
-        for name in missing:
-            connection.execute((folder / name).read_text("utf-8"), prepare=False)
-            connection.execute("INSERT INTO tarry.migrations (name) VALUES (%s)", [name])
+    name = "the schema tarry"
+    try:
+        with db.transaction() as connection:
+            connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+            connection.execute(_PREPARE, prepare=False)
+            applied = {row["name"] for row in connection.execute("SELECT name FROM tarry.migrations")}
+            missing = _missing(applied, folder)
+            for name in missing:
+                connection.execute((folder / name).read_text("utf-8"), prepare=False)
+                connection.execute("INSERT INTO tarry.migrations (name) VALUES (%s)", [name])
+    except psycopg.Error as error:
+        raise SetupError(f"Postgres refused {name}: {error.diag.message_primary}. Nothing changed.") from None
     return missing
 
 

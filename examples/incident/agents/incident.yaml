@@ -3,7 +3,7 @@ instructions: |
   Have the logs and the recent changes investigated at the same time. Propose a fix.
   Once it is deployed, let it soak for ten minutes, check the error rate, and report.
 
-# Scripted, so that the example needs no key. For a real one, write for example: model: openai:gpt-5
+# Scripted, so that the example needs no key. For a real one, write for example: model: openai:gpt-6.2-sol
 model:
   script:
     - calls:

@@ -1,7 +1,7 @@
 name: rollout
 instructions: Check the service's health, then roll out the version that you are asked for.
 
-# Scripted, so that the example needs no key. For a real one, write for example: model: openai:gpt-5
+# Scripted, so that the example needs no key. For a real one, write for example: model: openai:gpt-6.2-sol
 model:
   script:
     - calls: [{tool: service_health, args: {service: order-api}}]

@@ -2,7 +2,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import psycopg
 import pytest
 
 from tarry.errors import SetupError
@@ -29,7 +28,7 @@ def test_a_failing_migration_leaves_the_schema_as_it_was(db, tmp_path):
     shutil.copytree(MIGRATIONS, tmp_path, dirs_exist_ok=True)
     (tmp_path / "9998_fine.sql").write_text("CREATE TABLE tarry.extra ()")
     (tmp_path / "9999_broken.sql").write_text("SELECT 1 / 0")
-    with pytest.raises(psycopg.errors.DivisionByZero):
+    with pytest.raises(SetupError, match=r"9999_broken\.sql: division by zero"):
         migrate(db, tmp_path)
     assert db.rows("SELECT to_regclass('tarry.extra') AS found") == [{"found": None}]
     assert db.rows("SELECT name FROM tarry.migrations WHERE name > '9'") == []

@@ -16,7 +16,7 @@ def check_model(spec: ModelSpec) -> bool:
     """Raise DefinitionError unless this worker could use the model. Gives whether its price is known."""
     if [spec.name, spec.use, spec.script].count(None) != 2:
         raise DefinitionError(
-            "a model needs exactly one of name, use and script, such as `model: openai:gpt-5`"
+            "a model needs exactly one of name, use and script, such as `model: openai:gpt-6.2-sol`"
         )
     for key in ("base_url", "base_url_env", "api_key_env"):
         if spec.name is None and getattr(spec, key) is not None:
@@ -62,7 +62,7 @@ def _check_provider(spec: ModelSpec, name: str) -> None:
 
     provider, _, model = name.partition(":")
     if not provider or not model.strip():
-        raise DefinitionError(f"the model {name!r} must be provider:name, such as openai:gpt-5")
+        raise DefinitionError(f"the model {name!r} must be provider:name, such as openai:gpt-6.2-sol")
     try:
         takes = inspect.signature(providers.infer_provider_class(provider)).parameters
     except ImportError as error:

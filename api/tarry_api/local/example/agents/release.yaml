@@ -4,7 +4,7 @@ instructions: >
   If a person rejects the deploy, stop and say so.
 
 # These replies are fixed, so that the example needs no API key. For a real model, replace the block:
-#   model: openai:gpt-5
+#   model: openai:gpt-6.2-sol
 model:
   script:
     - calls:
