@@ -76,6 +76,9 @@ services:
     command: [tarry, serve, --host, 0.0.0.0, --port, "8400"]
     ports: ["127.0.0.1:8400:8400"]
     stop_grace_period: 20s
+    environment:
+      <<: *settings
+      TARRY_FLOWER_URL: http://127.0.0.1:5555
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8400/readyz')"]
       interval: 10s

@@ -132,10 +132,12 @@ def _deliveries(now: Survey) -> Iterator[Finding]:
     findings = []
     if now.deliveries_failed:
         found = f"Notifications given up on in the last day: {now.deliveries_failed:,}."
-        findings.append(Finding("deliveries", "warning", found, "Fix the receiver."))
+        fix = "`tarry deliveries --failed` gives the causes. Fix them, then: tarry resend --failed"
+        findings.append(Finding("deliveries", "warning", found, fix))
     if now.deliveries_overdue > SLOW:
         found = f"A notification has been due for {spell(now.deliveries_overdue)}."
-        findings.append(Finding("deliveries", "warning", found, "Start a worker that has its agent."))
+        fix = "Workers send them. If one is alive, `tarry deliveries` shows what holds them up."
+        findings.append(Finding("deliveries", "warning", found, fix))
     yield from findings or [
         Finding("deliveries", "ok", f"None has failed. To send: {now.deliveries_pending:,}.")
     ]

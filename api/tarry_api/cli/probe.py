@@ -1,4 +1,4 @@
-"""A worker's health check. Probes run it every few seconds, so it imports and connects to nothing."""
+"""A worker's health check. Probes run it every few seconds, so it only reads a file."""
 
 import json
 import time

@@ -19,6 +19,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from tarry.machine.records import Interaction, Run
@@ -136,7 +137,7 @@ class Traces:
     def _under(self, run: Run, parent_run_id: str) -> context.Context:
         """A ratio sampler looks only at the trace ID, so every process decides as the root span's will."""
         verdict = self._provider.sampler.should_sample(context.Context(), trace_id(run), "invoke_agent")
-        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if verdict.decision.is_sampled() else 0)
+        flags = trace.TraceFlags(verdict.decision is Decision.RECORD_AND_SAMPLE)
         parent = trace.SpanContext(trace_id(run), _span_id(parent_run_id), True, flags)
         return trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context())
 

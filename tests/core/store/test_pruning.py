@@ -1,0 +1,220 @@
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+
+from tarry import Image, NotFound
+from tarry.store.pruning import PRUNED, Pruning
+from tests.support.stack import until
+
+# Add a new table to PRUNED if its rows hang off a conversation or a run, and otherwise to one of these.
+CASCADED = {"slack_messages"}
+KEPT = {"agent_versions", "memories", "migrations", "sessions", "tokens", "totals", "users", "workers"}
+
+PIXELS = Image(b"pixels")
+
+
+def agent(name, tools, *calls):
+    script = [*({"calls": [{"tool": tool, "args": args}]} for tool, args in calls), "Done."]
+    return {f"agents/{name}.yaml": json.dumps({"name": name, "model": {"script": script}, "tools": tools})}
+
+
+FILES = {
+    "tools.py": "def deploy() -> str: return 'deployed'",
+    **agent("plain", []),
+    **agent("release", ["tools:deploy"], ("deploy", {})),
+    **agent(
+        "boss",
+        ["todo", {"agent": "release"}],
+        ("todo", {"items": [{"text": "Ship", "status": "pending"}]}),
+        ("release", {"task": "Ship it."}),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def stack(module_stack):
+    stack = module_stack(FILES)
+    worker = stack.spawn("worker")
+    stack.api()
+    stack.await_worker(worker)
+    return stack
+
+
+@pytest.fixture
+def tenant():
+    return uuid4().hex
+
+
+@pytest.fixture
+def ann(stack, tenant):
+    return stack.client("ann", tenant=tenant)
+
+
+def finished(client, agent="plain", **options):
+    run = client.wait(client.start(agent, "Go.", **options).id, timeout=60)
+    for interaction in run.interactions:
+        client.decide(interaction.id, "approve")
+    return client.wait(run.id, timeout=60, until_ended=True)
+
+
+def now(stack):
+    return stack.db.one("SELECT tarry.now()")["now"]
+
+
+def prune(stack, tenant, cutoff=None, db=None, **options):
+    pruning = Pruning(cutoff=cutoff or now(stack), tenant=tenant, **options)
+    return sum(pruning.batches(db or stack.db), Counter())
+
+
+def sizes(stack):
+    count = "SELECT count(*) FROM tarry.{}"
+    return Counter({table: stack.db.one(count.format(table))["count"] for table in (*PRUNED, *CASCADED)})
+
+
+def give_up_a_delivery(stack, run):
+    stack.db.write(
+        "INSERT INTO tarry.deliveries (id, run_id, event_seq, subscriber, failed_at)"
+        """ VALUES (%s, %s, 1, '{"kind": "webhook", "settings": {}}', tarry.now())""",
+        [run.id, run.id],
+    )
+
+
+def test_every_table_is_accounted_for(db):
+    tables = {
+        row["tablename"] for row in db.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'tarry'")
+    }
+    assert tables == PRUNED.keys() | CASCADED | KEPT
+    hanging = db.rows(
+        "SELECT table_name FROM information_schema.columns WHERE table_schema = 'tarry'"
+        " AND column_name IN ('root_id', 'conversation_id', 'run_id', 'step_id', 'interaction_id')"
+    )
+    assert {row["table_name"] for row in hanging} & KEPT == set()
+
+
+def test_a_whole_tree_goes_and_a_dry_run_counts_the_same(stack, tenant, ann):
+    finished(stack.client("ann", tenant=f"not {tenant}"), "boss")
+    before = sizes(stack)
+    run = finished(ann, "boss", images=[PIXELS])
+    give_up_a_delivery(stack, run)
+    [asked] = ann.interactions()
+    stack.db.write("INSERT INTO tarry.slack_messages VALUES (%s, 'r', 1, 'C1', '1.0')", [asked.id])
+    added = sizes(stack) - before
+    assert added.keys() == PRUNED.keys() | CASCADED
+
+    counted = prune(stack, tenant, audit=True, dry_run=True)
+    assert sizes(stack) - before == added
+    assert prune(stack, tenant, audit=True, batch=1) == counted == {table: added[table] for table in PRUNED}
+    assert sizes(stack) == before
+
+
+def test_the_audit_outlives_its_runs_until_it_is_pruned_too(stack, tenant, ann):
+    run = finished(ann, "boss")
+    audit = list(ann.audit())
+    assert "approve" in {record.decision for record in audit}
+    live = ann.wait(ann.start("release", "Go.").id, timeout=60)
+    assert prune(stack, tenant)["runs"] == 2
+    with pytest.raises(NotFound):
+        ann.get_run(run.id)
+    assert list(ann.audit())[: len(audit)] == audit
+
+    assert not prune(stack, tenant, cutoff=audit[1].at, audit=True)
+    assert not prune(stack, "nobody", audit=True)
+    assert prune(stack, tenant, audit=True, dry_run=True) == {"events": len(audit)}
+    assert prune(stack, tenant, audit=True) == {"events": len(audit)}
+    assert {record.run_id for record in ann.audit()} == {live.id}
+
+
+def test_a_conversation_stays_whole_while_any_run_is_live_or_recent_or_a_notification_is_owed(
+    stack, tenant, ann
+):
+    for name in ("live", "recent", "owed"):
+        owed = finished(ann, conversation_id=name)
+    parked = ann.wait(ann.start("boss", "Go.", conversation_id="live").id, timeout=60)
+    give_up_a_delivery(stack, owed)
+    stack.db.write(
+        "UPDATE tarry.deliveries SET failed_at = NULL, due_at = tarry.now() + '1 year' WHERE id = %s",
+        [owed.id],
+    )
+    cutoff = now(stack)
+    finished(ann, conversation_id="recent")
+    assert not prune(stack, tenant, cutoff, audit=True)
+    ann.decide(parked.interactions[0].id, "approve")
+    assert ann.wait(parked.id, timeout=60, until_ended=True).status == "completed"
+
+
+def test_a_fork_outlives_its_source_and_the_sources_name_is_free_again(stack, tenant, ann):
+    source = finished(ann, "release", conversation_id="source", images=[PIXELS], idempotency_key="k")
+    cutoff = now(stack)
+    ann.fork(source.id, conversation_id="fork")
+    said = [
+        message.content for message in ann.messages("fork") if message.role in ("user", "assistant", "tool")
+    ]
+    assert prune(stack, tenant, cutoff)["conversations"] == 1
+
+    kept = list(ann.messages("fork"))
+    assert [message.content for message in kept] == said
+    assert ann.get_image("fork", kept[0].images[0]) == PIXELS
+    assert finished(ann, conversation_id="fork").status == "completed"
+    assert finished(ann, conversation_id="source", idempotency_key="k").id != source.id
+    assert len(list(ann.messages("source"))) == 2
+
+
+def test_a_run_that_starts_after_its_conversation_was_chosen_saves_it(stack, tenant, ann):
+    first = finished(ann, conversation_id="c")
+
+    class Overtaken:
+        rows = stack.db.rows
+
+        def write(self, *statement):
+            self.run = ann.wait(ann.start("release", "Go.", conversation_id="c").id, timeout=60)
+            return stack.db.write(*statement)
+
+    db = Overtaken()
+    assert not prune(stack, tenant, db=db)
+    assert {run.id for run in ann.runs()} == {first.id, db.run.id}
+
+
+def test_a_conversation_that_is_being_forked_is_passed_over(stack, tenant, ann):
+    finished(ann)
+    with stack.db.transaction() as forking:
+        forking.execute("SELECT FROM tarry.conversations WHERE tenant = %s FOR KEY SHARE", [tenant])
+        assert not prune(stack, tenant)
+    assert prune(stack, tenant)["runs"] == 1
+
+
+def test_a_run_that_starts_while_its_conversation_is_deleted_begins_a_new_one(stack, tenant, ann):
+    finished(ann, conversation_id="c")
+    with ThreadPoolExecutor(1) as pool:
+        with stack.db.transaction() as pruning:
+
+            class Uncommitted:
+                rows = stack.db.rows
+
+                def write(self, *statement):
+                    return pruning.execute(*statement).fetchall()
+
+            assert prune(stack, tenant, db=Uncommitted())["runs"] == 1
+            starting = pool.submit(finished, ann, conversation_id="c")
+            until(lambda: stack.db.one("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        assert starting.result().status == "completed"
+    assert [message.role for message in ann.messages("c")] == ["user", "assistant"]
+
+
+def test_the_command_takes_an_age_and_says_what_it_did(stack, tenant, ann):
+    finished(ann, "release")
+    stack.advance(timedelta(days=31).total_seconds())
+
+    def command(*args):
+        return stack.cli("prune", "--tenant", tenant, "--older-than", *args)
+
+    assert json.loads(command("32d", "--json").stdout)["rows"]["runs"] == 0
+    assert command("30d", "--dry-run").stdout.startswith(
+        "Would delete 1 conversation, 1 run, 3 steps, 4 messages"
+    )
+    assert command("30d").stdout.endswith("The audit is kept.\n")
+    assert list(ann.runs()) == []
+    assert (refused := command("soon")).returncode == 2 and "'soon' is not a duration" in refused.stderr
