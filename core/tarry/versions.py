@@ -1,6 +1,7 @@
 """A version: the definition that a run is pinned to. It is plain data, with no code and no secrets."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -77,6 +78,9 @@ class ToolSpec(Strict):
     approval: tuple[Rule, ...] = ()
     # Who answers `ask_user` and `request_review`, and by when.
     answer: Rule = Rule()
+
+    def masks(self, names: Iterable[str]) -> tuple[str, ...]:
+        return () if self.show is None else tuple(name for name in names if name not in self.show)
 
 
 class Subscriber(Strict):

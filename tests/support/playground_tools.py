@@ -38,6 +38,11 @@ def act(ctx, **args):
             ctx.progress("Waiting for a cancel.")
             while not ctx.cancelled:
                 time.sleep(0.02)
+        case "offer and raise":
+            record(ctx, "callback", url=ctx.callback_url)
+            raise TimeoutError
+        case "only defer":
+            return Defer(expires_after="1h")
         case "defer":
             record(ctx, "callback", url=ctx.callback_url)
             return Defer(expires_after="1h")

@@ -98,3 +98,17 @@ def test_a_version_in_a_newer_format_is_left_for_a_newer_worker(play):
     run = play.start("future")
     until(lambda: "newer release" in (play.client.get_run(run).waiting_on or ""))
     assert play.client.cancel(run, wait=True).status == "cancelled"
+
+
+def test_a_childs_call_waits_while_its_parents_deployed_rules_cannot_be_loaded(play):
+    delegation = [{"tool": "kid", "args": {"task": "Go."}}]
+    kid = agent("kid", ["deploy"], tools=["tools:deploy"])
+    worker = deploy(play, kid | agent("parent", delegation, tools=[{"agent": "kid"}]))
+    interaction = play.asked(play.start("parent"))
+    down = {"mcp": {"url_env": "NOT_SET"}, "prefix": "crm"}
+    deploy(
+        play, agent("parent", delegation, tools=[{"agent": "kid"}, down], approval="deny"), replacing=worker
+    )
+    play.client.decide(interaction.id, "approve")
+    until(lambda: "rules of parent" in (play.client.get_run(interaction.run_id).waiting_on or ""))
+    assert not play.ledger(interaction.run_id)

@@ -45,6 +45,7 @@ def play(module_stack):
     files = project(
         agent("gated", ["deploy"], tools=["tools:deploy"]),
         agent("many", ["look", *calls], tools=["tools:look", "tools:deploy"]),
+        agent("typo", [{"tool": "lok", "args": {"n": "attempt"}}], ["look"], tools=["tools:look"]),
         agent("wide", ["look"] * 50),
         agent("brief", ["deploy"], tools=[free("deploy", timeout=0.3)]),
         agent("nap", ["nap"], tools=[free("nap", timeout=0.3)]),
@@ -235,3 +236,16 @@ def test_a_parked_run_holds_no_claim_timer_or_redis_key(play):
     assert play.sql(held, run) == 0
     keys = play.stack.redis.client().keys()
     assert [key for key in keys if not key.startswith(b"_kombu.binding")] == []
+
+
+def test_an_invented_tool_gets_the_real_names_and_masks_nothing(play):
+    run = play.start("typo")
+    assert play.ended(run).output == "attempt 1"
+    assert play.call(run).error == "There is no tool 'lok'. The tools are: look."
+
+
+def test_a_later_attempt_may_defer_to_the_address_that_an_earlier_one_gave_out(play):
+    run = play.start("sync", "offer and raise", "only defer")
+    until(lambda: "A callback" in (play.client.get_run(run).waiting_on or ""))
+    play.client.call_back(play.ledger(run, "callback")[0]["url"], "Built.")
+    assert play.ended(run).output == "Built."

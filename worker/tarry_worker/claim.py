@@ -80,7 +80,7 @@ class StepContext(ToolContext):
             agent=claim.run.agent,
             tenant=claim.run.tenant,
             requested_by=claim.run.requested_by,
-            approved_by=tuple(vote.subject for vote in claim.step.votes),
+            approved_by=claim.step.approved_by,
             metadata=dict(claim.run.metadata),
             attempt=claim.step.attempt,
         )

@@ -13,7 +13,7 @@ from tarry.matching import first_match
 from tarry.rules import Call, Effect, Rule
 from tarry.text import clean, clean_text, shorten
 from tarry.tools import InvalidArguments, Tool
-from tarry.versions import ToolSpec, Version
+from tarry.versions import Version
 from tarry_worker.claim import StepContext
 from tarry_worker.project import Deployed, Project
 
@@ -25,11 +25,15 @@ def judge_proposal(project: Project, ctx: StepContext, proposal: Proposal) -> Pr
     version, args = ctx.claim.version, proposal.verdict.args
     spec = version.tool.get(proposal.tool)
     if spec is None:
-        # Its arguments may be meant for a tool that masks some, so none is shown.
+        # It may be a misspelling of a tool that masks some of these arguments.
+        hidden = {
+            name for other in version.tools for name in other.masks(other.parameters.get("properties", {}))
+        }
+        masked = tuple(name for name in args or () if name in hidden)
         names = ", ".join(name for name in version.tool if name != "read_result") or "none"
         why = f"There is no tool {shorten(proposal.tool, 100)!r}. The tools are: {names}."
-        return replace(proposal, verdict=Verdict(args=args, masked=tuple(args or ()), invalid=why))
-    unjudged = replace(proposal.verdict, effect=spec.effect, masked=_masked(args or {}, spec))
+        return replace(proposal, verdict=Verdict(args=args, masked=masked, invalid=why))
+    unjudged = replace(proposal.verdict, effect=spec.effect, masked=spec.masks(args or {}))
     if args is None or unjudged.invalid:
         return replace(proposal, verdict=unjudged)
     try:
@@ -61,7 +65,7 @@ def judge(project: Project, ctx: StepContext, name: str, args: dict[str, Any]) -
         invalid = clean_text(f"This call did not run. {error}")
     except Exception as error:
         invalid = f"This call did not run. Checking its arguments raised {type(error).__name__}."
-    masked = tuple(dict.fromkeys(name for spec in specs for name in _masked(args, spec)))
+    masked = tuple(dict.fromkeys(name for spec in specs for name in spec.masks(args)))
     verdict = Verdict(args=args, masked=masked, effect=effect, invalid=invalid, parameters=parameters)
     if invalid:
         return verdict
@@ -89,14 +93,14 @@ def _rules(
         default = None if spec.effect == "read" or spec.trusted else _DEFAULT
         found += [first_match(spec.approval, call, ctx) or default, first_match(version.approval, call, ctx)]
     for ancestor in ctx.claim.ancestors:
+        if ancestor.name in project.unavailable:
+            raise DefinitionError(
+                f"the rules of {ancestor.name} are not loaded: {project.unavailable[ancestor.name]}"
+            )
         found.append(first_match(ancestor.approval, call, ctx))
         if (deployed := project.agents.get(ancestor.name)) and deployed.version.id != ancestor.id:
             found.append(first_match(deployed.version.approval, call, ctx))
     return [rule for rule in found if rule]
-
-
-def _masked(args: dict[str, Any], spec: ToolSpec) -> tuple[str, ...]:
-    return () if spec.show is None else tuple(name for name in args if name not in spec.show)
 
 
 def _redacted(rule: Rule, secrets: tuple[str, ...]) -> Rule:

@@ -9,6 +9,7 @@ from typing import Any
 from tarry import faults
 from tarry.durations import spell
 from tarry.machine import claims, outcomes
+from tarry.machine.records import Step
 from tarry.masking import masked_values, redact
 from tarry.rules import Call
 from tarry.store.transitions import Store
@@ -42,13 +43,15 @@ class ToolSteps:
         if not (verdict.invalid or verdict.denial) and (denial := hooks.denial()):
             message = redact(denial.message, masked_values(args, verdict.masked))
             verdict = replace(verdict, denial=denial.model_copy(update={"message": message}))
-        if not self._start(claim, verdict):
+        if not (started := self._start(claim, verdict)):
             return None
+        ctx.approved_by = started.approved_by
 
         def work() -> outcomes.Outcome:
             value = hooks.around(lambda: self._finish(claim, tool.body(ctx, deepcopy(args))))
             outcome = values.returned(value)
-            if isinstance(outcome, outcomes.Deferred) and "callback_url" not in vars(ctx):
+            offered = claim.step.callback_secret or "callback_url" in vars(ctx)
+            if isinstance(outcome, outcomes.Deferred) and not offered:
                 return outcomes.Crashed("It returned Defer without handing ctx.callback_url to anyone.")
             return hooks.add_to(outcome) if isinstance(outcome, outcomes.Succeeded) else outcome
 
@@ -56,7 +59,7 @@ class ToolSteps:
         faults.reach("after_body", name)
         return outcome
 
-    def _start(self, claim: Claim, verdict: outcomes.Verdict) -> bool:
+    def _start(self, claim: Claim, verdict: outcomes.Verdict) -> Step | None:
         # Waiting for Postgres is not being hung.
         claim.allow(math.inf)
         applied = self._store.insist(
@@ -66,7 +69,7 @@ class ToolSteps:
             claim.take_known(),
         )
         claim.known = applied.known
-        return applied.value is not None
+        return applied.value
 
     def _reconcile(self, claim: Claim, ctx: StepContext, tool: Tool) -> outcomes.Outcome:
         found = tool.reconciler and self._finish(claim, tool.reconciler(ctx, deepcopy(claim.step.args or {})))

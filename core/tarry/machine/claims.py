@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tarry.errors import Refused, not_found
-from tarry.machine import effects, flow, interactions, outcomes, results, steps
+from tarry.machine import effects, flow, interactions, outcomes, results, steps, votes
 from tarry.machine.records import Actor, Step
 from tarry.machine.transition import SYSTEM, Transition, is_audited
 from tarry.text import shorten
@@ -52,6 +52,11 @@ def start_if_allowed(
     if tx.runs[step.run_id].stopping:
         steps.block(step)
         return None
+    if step.effect == "read" and verdict.effect != "read":
+        # A redeploy gave the tool an effect, so the call must find its place in the order again.
+        step.effect = verdict.effect
+        steps.block(step)
+        return None
     if step.doubts and verdict.effect == "unsafe" and not step.rerun:
         effects.unknown(tx, step)
         return None
@@ -61,8 +66,8 @@ def start_if_allowed(
     if is_audited(step):
         step.started, step.adrift = True, None
         step.lease_until = tx.after(claimant.lease)
-        if step.rerun:
-            step.rerun, step.doubts = False, 0
+        counted = votes.approvers(tx, step)
+        step.votes = tuple(vote for vote in step.votes if vote.subject in counted)
         tx.emit(
             step,
             "step.started",
@@ -71,7 +76,7 @@ def start_if_allowed(
             args=step.shown_args,
             masked=step.masked or None,
             attempt=step.attempt,
-            approved_by=[vote.subject for vote in step.votes],
+            approved_by=step.approved_by,
         )
     return step
 
@@ -117,10 +122,13 @@ def _lose(tx: Transition, step: Step, cause: str, by: Actor | str) -> None:
 def _take_late(tx: Transition, step: Step, token: str, outcome: outcomes.Outcome, by: str) -> None:
     """Log the outcome of a lost claim. It also settles the step, if that is still waiting to hear."""
     match outcome:
-        case outcomes.Succeeded(result=result) | outcomes.Replied(text=result):
+        case outcomes.Succeeded(result=result):
             said = {"result": steps.excerpt(tx, step, result, 100_000)}
         case outcomes.Failed() | outcomes.TryAgain() | outcomes.Crashed(still_running=False):
             said = {"error": steps.excerpt(tx, step, outcome.cause, 2000)}
+        case outcomes.Replied():
+            # Not its text, which may hold values that only its dropped calls would have masked.
+            said = {"replied": True}
         case outcomes.Deferred():
             said = {"deferred": True}
         case _:

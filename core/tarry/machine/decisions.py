@@ -123,24 +123,29 @@ def _spell(value: Any) -> str:
 
 
 def _edit(tx: Transition, interaction: Interaction, step: Step, ballot: Ballot) -> dict[str, Any]:
-    schema = interaction.parameters or tx.version(tx.runs[step.run_id]).tool[interaction.tool].parameters
+    spec = tx.version(tx.runs[step.run_id]).tool[interaction.tool]
     before = interaction.args
-    step.args = edits.edited_args(step, schema, ballot.args)
+    step.args = edits.edited_args(step, spec, interaction.parameters or spec.parameters, ballot.args)
+    # A default that the edit filled in may be one that `show` leaves out.
+    step.masked = interaction.masked = tuple(dict.fromkeys(step.masked + spec.masks(step.args)))
     step.votes, step.edited = (), True
     interaction.args, interaction.preview = step.shown_args, None
     interaction.revision += 1
-    return edits.changes(before, interaction.args)
+    changes = edits.changes(before, interaction.args)
+    words = f"{interaction.rule.message or ''} {interaction.rule.reason or ''}"
+    if any(_spell(change["from"]) in words for change in changes.values()):
+        interaction.prompt = "The rule's words are about the arguments as they were before the edit."
+    return changes
 
 
 def _vote(tx: Transition, interaction: Interaction, step: Step, ballot: Ballot) -> None:
     actor = ballot.actor
     others = (vote for vote in step.votes if vote.subject != actor.subject)
-    step.votes = (*others, Vote(actor.subject, actor.groups))
+    step.votes = (*others, Vote(actor.subject, actor.groups, tx.now))
     interactions.recount(tx, interaction)
     if len(interaction.voters) < interaction.rule.quorum:
         return
     steps.close_interaction(tx, step, "approved", actor)
-    step.approved_at = tx.now
     if ballot.type == "run_again":
         spec = tx.version(tx.runs[step.run_id]).tool[interaction.tool]
         step.rerun, step.attempt_limit = True, step.attempt + spec.max_attempts

@@ -10,13 +10,16 @@ from referencing.exceptions import Unresolvable
 from tarry.errors import Refused
 from tarry.machine.records import Step
 from tarry.text import shorten
+from tarry.versions import ToolSpec
 
 
-def edited_args(step: Step, schema: dict[str, Any], shown: dict[str, Any] | None) -> dict[str, Any]:
+def edited_args(
+    step: Step, spec: ToolSpec, schema: dict[str, Any], shown: dict[str, Any] | None
+) -> dict[str, Any]:
     """The call's whole arguments, with `shown` in place of the shown ones and defaults filled."""
     if shown is None:
         raise _invalid("An edit needs `args`: all of the shown arguments, as they should run.")
-    if touched := [name for name in step.masked if name in shown]:
+    if touched := [name for name in shown if name in step.masked + spec.masks(shown)]:
         raise _invalid(f"{touched[0]!r} is masked, so it cannot be edited. Leave it out.")
     properties = schema.get("properties", {})
     defaults = {

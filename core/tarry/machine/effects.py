@@ -13,7 +13,10 @@ def interrupted(tx: Transition, step: Step, cause: str, *, lost: bool, still_run
         return ask_people(tx, step)
     steps.note(tx, step, cause)
     had_effect = step.started and step.effect != "read"
-    step.doubts += had_effect
+    if had_effect:
+        step.doubts += 1
+        step.rerun = False
+        step.abandoned |= still_running
     if still_running:
         if had_effect or (step.tool and step.effect == "read"):
             step.adrift = step.claim
@@ -62,9 +65,9 @@ def ask_people(tx: Transition, step: Step) -> None:
     if run.stopping or tx.version(run).on_unknown_outcome == "stop":
         return steps.end(tx, step, "unknown", step.error)
     # Running it again takes fresh votes under the rules that approved it. The question never expires.
-    step.votes, step.approved_at = (), None
+    step.votes = ()
     rule = step.asks[0].model_copy(update={"expires_after": None}) if step.asks else Rule()
-    running = "Its body may still be running." if step.adrift else "Its body is no longer running."
+    running = "Its body may still be running." if step.abandoned else "Its body is no longer running."
     prompt = (
         f"{step.tool} started, and Tarry cannot tell whether it had its effect. {step.error} {running} "
         f"Check the system that it acts on; its idempotency key was {step.id}."

@@ -98,6 +98,8 @@ def _finish(tx: Transition, run: Run, turn: list[Step]) -> None:
     tx.emit(run, "run.ended", status=run.status, stop_reason=run.stop_reason, error=run.error)
     if run.parent_step_id:
         children.report(tx, run, tx.steps[run.parent_step_id])
+    # Only now, since a parent's model needs the answer as it was given.
+    run.output = tx.redact(run.output)
 
 
 def _history_end(tx: Transition, run: Run) -> int | None:

@@ -73,7 +73,7 @@ def admit(tx: Transition, step: Step, verdict: Verdict) -> bool:
 
     A rule that once asked stays with the step, so loosening it later frees nothing.
     """
-    why_again = _why_ask_again(tx, step, verdict) if step.votes else None
+    why_again = _what_changed(tx, step, verdict) if step.votes else None
     step.args, step.effect = verdict.args, verdict.effect
     step.masked = tuple(dict.fromkeys(step.masked + verdict.masked))
     for rule in verdict.asks:
@@ -90,9 +90,13 @@ def admit(tx: Transition, step: Step, verdict: Verdict) -> bool:
         steps.end(tx, step, "unknown" if step.doubts else "failed", verdict.invalid)
         return False
     if why_again:
-        step.votes, step.approved_at = (), None
+        step.votes = ()
+    # An attempt that may have had its effect has used the approval. One that raised Retry has not.
+    elif (step.rerun or not step.doubts) and (stale := votes.stale_voters(tx, step)):
+        why_again = "The earlier approval was not used in time."
+        step.votes = tuple(vote for vote in step.votes if vote.subject not in stale)
     return not ask_if_unmet(
-        tx, step, prompt=why_again, preview=verdict.preview, parameters=verdict.parameters
+        tx, step, prompt=why_again, preview=tx.redact(verdict.preview, step), parameters=verdict.parameters
     )
 
 
@@ -102,16 +106,11 @@ def logged(rule: Rule) -> dict[str, Any]:
     )
 
 
-def _why_ask_again(tx: Transition, step: Step, verdict: Verdict) -> str | None:
+def _what_changed(tx: Transition, step: Step, verdict: Verdict) -> str | None:
     if verdict.invalid:
         return f"The deployed tool refuses the approved arguments. {tx.redact(verdict.invalid, step)}"
     if verdict.args != step.args:
         return "The deployed tool reads the approved arguments differently. These are what it would run."
-    # An attempt that may have had its effect has used the approval. One that raised Retry has not.
-    used = step.doubts and not step.rerun
-    unused = (tx.now - step.approved_at).total_seconds() if step.approved_at and not used else 0
-    if any(rule.valid_for and unused > rule.valid_for for rule in step.asks + verdict.asks):
-        return "The earlier approval was not used in time."
     return None
 
 

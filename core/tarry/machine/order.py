@@ -14,7 +14,7 @@ def release(tx: Transition, calls: list[Step]) -> None:
     clear = True
     for group in _groups(calls):
         for step in group:
-            if failure and not step.ended:
+            if failure and not step.ended and not _under_way(step):
                 steps.skip(tx, step, f"The call to {failure.tool} before it failed.")
             elif clear and step.state == "blocked":
                 steps.make_ready(tx, step)
@@ -38,6 +38,11 @@ def _groups(calls: list[Step]) -> list[list[Step]]:
 
 def _side_by_side(step: Step) -> bool:
     return step.effect == "read" or step.parallel
+
+
+def _under_way(step: Step) -> bool:
+    """Behind a failure, this can only be if a redeploy gave a tool an effect after the call was released."""
+    return step.state == "running" or step.wait in ("child", "callback")
 
 
 def _spoils(step: Step) -> bool:

@@ -65,6 +65,7 @@ class Input:
 class Vote:
     subject: str
     groups: tuple[str, ...]
+    at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +155,6 @@ class Step:
 
     asks: tuple[Rule, ...] = ()
     votes: tuple[Vote, ...] = ()
-    approved_at: datetime | None = None
     edited: bool = False
     interactions: int = 0
 
@@ -170,6 +170,7 @@ class Step:
     started: bool = False
     doubts: int = 0
     adrift: str | None = None
+    abandoned: bool = False
     reconciling: bool = False
     rerun: bool = False
     put_back: int = 0
@@ -181,6 +182,10 @@ class Step:
     @property
     def ended(self) -> bool:
         return self.ended_at is not None
+
+    @property
+    def approved_by(self) -> tuple[str, ...]:
+        return tuple(vote.subject for vote in self.votes)
 
     @property
     def shown_args(self) -> dict[str, Any]:

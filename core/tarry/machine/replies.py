@@ -31,7 +31,7 @@ def replied(tx: Transition, step: Step, outcome: Replied, by: str) -> None:
                 run, "model_error", tx.redact(f"The answer does not fit `output`. {outcome.correction}")
             )
     elif not run.unread:
-        run.output = tx.redact(outcome.output)
+        run.output = outcome.output
         steps.stop(run, "completed")
 
 

@@ -67,7 +67,7 @@ def retry(tx: Transition, run_id: str, new_run_id: str, actor: Actor) -> str:
             409, "not_retryable", f"Only a failed or cancelled run can be retried; this is {old.status}."
         )
     _require_idle(tx, "Wait for it to end.")
-    if old.last_seq != tx.root.last_seq and not old.unread:
+    if old.last_seq not in (None, tx.root.last_seq):
         raise Refused(409, "not_retryable", f"The conversation has moved on. Fork it at {run_id} instead.")
     request = Start(new_run_id, tx.versions.require(old.agent), actor, old.limits, old.metadata)
     create(tx, tx.root, request, old.title, retry_of=run_id).unread = old.unread

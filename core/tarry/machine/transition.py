@@ -108,7 +108,7 @@ class Transition:
             content=content,
             **fields,
         )
-        if role != "user":
+        if role != "user" or run.parent_step_id:
             shown = self.redact(content, self.steps.get(message.step_id or ""))
             message.redacted = None if shown == content else shown
         self.messages.append(message)

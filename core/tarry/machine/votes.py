@@ -22,6 +22,23 @@ def voters(tx: Transition, step: Step, rule: Rule) -> tuple[str, ...]:
     )
 
 
+def stale_voters(tx: Transition, step: Step) -> set[str]:
+    """Those who met a rule's quorum longer ago than its `valid_for`."""
+    cast = {vote.subject: vote.at for vote in step.votes}
+    stale: set[str] = set()
+    for rule in step.asks:
+        counted = voters(tx, step, rule)
+        if rule.valid_for and len(counted) >= rule.quorum:
+            met_at = cast[counted[rule.quorum - 1]]
+            if (tx.now - met_at).total_seconds() > rule.valid_for:
+                stale.update(counted)
+    return stale
+
+
+def approvers(tx: Transition, step: Step) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(subject for rule in step.asks for subject in voters(tx, step, rule)))
+
+
 def first_unmet(tx: Transition, step: Step) -> Rule | None:
     return next((rule for rule in step.asks if len(voters(tx, step, rule)) < rule.quorum), None)
 

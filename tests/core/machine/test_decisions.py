@@ -2,7 +2,8 @@ import pytest
 
 from tarry.machine import outcomes
 from tarry.rules import Rule
-from tests.support.world import ANN, ASK, BOB, CAT, DAN, World, call, person, verdict
+from tarry.versions import ToolSpec
+from tests.support.world import ANN, ASK, BOB, CAT, DAN, SCHEMA, World, call, person, verdict
 
 TWO_SRES = Rule(approvers=("sre",), quorum=2, self_approval=False)
 
@@ -208,3 +209,47 @@ def test_people_are_told_when_a_call_that_they_are_asked_about_may_have_happened
     assert "earlier attempt" in interaction.prompt and "edit" not in interaction.allowed
     world.decide(step, "reject")
     assert world.run("r1").stop_reason == "outcome_unknown"
+
+
+def test_each_rule_keeps_its_own_valid_for():
+    world, step = parked(Rule(approvers=("sre",), valid_for=3600), Rule(approvers=("legal",)))
+    world.decide(step, "approve", BOB)
+    world.wait(4 * 86400)
+    world.decide(step, "approve", person("lee", "legal"))
+    assert not world.gate(step, world.claim(step))
+    world.decide(step, "approve", BOB)
+    assert world.gate(step, world.claim(step))
+
+
+def test_only_votes_that_count_are_logged_as_approvers():
+    world, step = parked(TWO_SRES)
+    world.decide(step, "approve", BOB)
+    world.steer("r1", BOB)
+    world.decide(step, "approve", CAT)
+    world.decide(step, "approve", person("sam", "sre"))
+    world.begin(step)
+    assert world.logged("step.started")[0].data["approved_by"] == ("cat", "sam")
+
+
+def test_a_card_says_when_an_edit_has_outdated_the_rules_words():
+    world, step = parked(Rule(quorum=2, message="A refund of 10."), args={"env": "dev", "n": 10})
+    world.decide(step, "edit", args={"n": 9000})
+    assert "before the edit" in world.interactions(step)[0].prompt
+
+
+def test_an_edit_cannot_add_an_argument_that_is_not_shown():
+    world = World(tools=[ToolSpec(name="deploy", parameters=SCHEMA, show=("env",))])
+    [step] = world.reply(world.start(), call("deploy", ASK))
+    assert world.decide(step, "edit", args={"n": 1}) == "invalid_edit"
+
+
+def test_a_masked_value_is_in_no_preview_or_late_reply():
+    world, first = parked(args={"token": "hunter22"}, masked=("token",))
+    world.decide(first, "reject")
+    [second] = world.reply("r1", call("deploy", ASK, preview="+ key = hunter22"))
+    assert world.interactions(second)[0].preview == "+ key = [masked]"
+    world.decide(second, "reject")
+    claimant = world.claim("r1.3")
+    world.cancel("r1")
+    world.commit("r1.3", claimant, outcomes.Replied(text="I will use hunter33.", reply="{}"))
+    assert world.logged("step.late_result") and "hunter" not in repr(world.events)

@@ -115,3 +115,34 @@ def test_a_callback_that_never_comes_leaves_an_effect_unknown(tool, after):
     world.commit(step, claimant, outcomes.Deferred(60))
     world.wait(60)
     assert standing(world, step) == after
+
+
+def test_running_again_does_not_erase_the_doubt_about_the_first_attempt():
+    world, step, _ = started("deploy")
+    world.wait(LEASE)
+    world.decide(step, "run_again")
+    world.perform(step, outcomes.TryAgain("Busy.", after=0))
+    world.perform(step, outcomes.TryAgain("Busy."))
+    world.cancel("r1")
+    assert world.run("r1").stop_reason == "outcome_unknown"
+
+
+def test_people_are_told_of_a_body_that_any_attempt_left_running():
+    world, step, _ = started("sync")
+    world.wait(LEASE)
+    world.perform(step, outcomes.Failed("No."))
+    assert "may still be running" in world.interactions(step)[0].prompt
+
+
+def test_reads_that_a_redeploy_gave_an_effect_go_back_into_order():
+    world = World()
+    steps = world.reply(world.start(), call("look"), call("look"), call("fan"))
+    world.perform(steps[2], outcomes.Delegated(world.version, "Look."))
+    claimants = [world.claim(step) for step in steps[:2]]
+    for step, claimant in zip(steps, claimants, strict=False):
+        assert not world.gate(step, claimant, verdict("deploy"))
+    assert world.states(steps) == ["ready", "blocked", "waiting"]
+    claimant = world.claim(steps[0])
+    assert world.gate(steps[0], claimant, verdict("deploy"))
+    world.commit(steps[0], claimant, outcomes.Failed("No."))
+    assert world.states(steps) == ["failed", "skipped", "waiting"]

@@ -151,3 +151,27 @@ def test_delegation_has_a_depth_limit():
         step, run = delegate(world, run)
     assert run not in world.state.runs
     assert "levels deep" in world.result(step).content
+
+
+def test_a_masked_task_and_its_echo_are_whole_for_models_and_masked_for_people():
+    world = World()
+    [step] = world.reply(world.start(), call("fan", args={"task": "Pay DE8937."}, masked=("task",)))
+    world.perform(step, outcomes.Delegated(world.version, "Pay DE8937."))
+    assert (world.messages[-1].content, world.messages[-1].redacted) == ("Pay DE8937.", "[masked]")
+    child = children.child_id(world.step(step))
+    world.reply(child, output={"did": "Pay DE8937."})
+    assert (world.result(step).content, world.run(child).output) == (
+        {"did": "Pay DE8937."},
+        {"did": "[masked]"},
+    )
+
+
+def test_a_run_cannot_be_retried_once_its_conversation_has_moved_on():
+    world = World()
+    world.reply(run := world.start(), call("deploy", ASK))
+    world.steer(run)
+    world.cancel(run)
+    world.apply(lambda tx: requests.retry(tx, run, "again", ANN))
+    world.reply("again")
+    with pytest.raises(Refused, match="moved on"):
+        world.apply(lambda tx: requests.retry(tx, run, "third", ANN))

@@ -111,7 +111,6 @@ CREATE TABLE tarry.steps (
 
     asks            json NOT NULL,              -- the rules that must all be met
     votes           json NOT NULL,              -- for the arguments as they are now
-    approved_at     timestamptz,
     edited          boolean NOT NULL,
     interactions    integer NOT NULL,           -- how many it has opened
 
@@ -127,8 +126,9 @@ CREATE TABLE tarry.steps (
     started         boolean NOT NULL,           -- the started mark of the current claim
     doubts          integer NOT NULL,           -- attempts whose effect may have happened
     adrift          text,                       -- the lost claim whose late result would still count
+    abandoned       boolean NOT NULL,           -- some attempt's body was left running
     reconciling     boolean NOT NULL,
-    rerun           boolean NOT NULL,           -- people decided run_again
+    rerun           boolean NOT NULL,           -- a run_again that is not yet used up
     put_back        integer NOT NULL,
 
     callback_secret text,
