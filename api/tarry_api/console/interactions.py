@@ -108,7 +108,8 @@ def _edit_page(visit: Visit, card: Interaction, refusal: Refused | None = None) 
     if "edit" not in shared["standing"].offered:
         return _page(visit, card, refusal) if refusal else visit.browser.redirect(f"/interactions/{card.id}")
     fields = EditForm(card.parameters or {}, card.args, visit.browser.form).fields
-    return visit.browser.page("edit", **shared | {"live": f"/interactions/{card.id}/edit"}, fields=fields)
+    shared["live"] += "/edit"
+    return visit.browser.page("edit", **shared, fields=fields)
 
 
 def _shared(visit: Visit, card: Interaction, refusal: Refused | None) -> dict[str, Any]:

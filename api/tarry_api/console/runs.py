@@ -83,7 +83,7 @@ def show_run(visit: Visit, run_id: str, refusal: Refused | None = None) -> Respo
         refusal.status if refusal else 200,
         notice=refusal and str(refusal),
         section="runs",
-        live=with_query(f"/runs/{run.id}", turn=last and str(last)),
+        live=with_query(f"/runs/{run.id}", turn=str(last or "")),
         run=run,
         undelivered=[each for each in reader.deliveries(Paging(PAGE), run_id=run.id).items if each.error],
         ancestry=reader.ancestry(run.id),

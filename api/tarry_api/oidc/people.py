@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from tarry.errors import Refused, SetupError
 from tarry.machine.records import Actor
@@ -63,13 +63,13 @@ class People:
         if not _is_name(subject):
             raise _unnamed(f"The issuer sent no usable {self._subject_claim!r} claim")
         if self._subject_claim != "email":
-            return str(subject)
+            return subject
         if claims.get("email_verified") not in (True, "true"):
             raise _unnamed(f"The issuer does not say that {subject} is verified (email_verified)")
-        return str(subject).lower()
+        return subject.lower()
 
 
-def _is_name(value: object) -> bool:
+def _is_name(value: object) -> TypeGuard[str]:
     return (
         isinstance(value, str) and 0 < len(value) <= MAX_ID and value.isprintable() and value == value.strip()
     )

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import cache
 from urllib.parse import urlsplit
 
 import pytest
@@ -42,24 +43,35 @@ def stack(browser, module_stack):
         yield stack
 
 
-@pytest.fixture
-def open_as(browser, stack):
-    """Opens a link on a phone, and signs in if given a name."""
-    contexts, faults = [], []
+@pytest.fixture(scope="module")
+def phones(browser):
+    """Kept from test to test: a context takes a second to open, and can hang if closed as it navigates."""
+    faults = []
 
-    def open_as(name, path, *, groups=("sre",), script=True):
-        contexts.append(
-            browser.new_context(viewport={"width": 375, "height": 700}, java_script_enabled=script)
-        )
-        page = contexts[-1].new_page()
+    @cache
+    def phone(number, script):
+        context = browser.new_context(viewport={"width": 375, "height": 700}, java_script_enabled=script)
+        page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         page.on("response", lambda answer: answer.status == 500 and faults.append(answer.url))
-        page.on(
-            "request",
-            lambda sent: urlsplit(sent.url).hostname not in ("127.0.0.1", None) and faults.append(sent.url),
-        )
+        page.on("request", lambda sent: leaves_this_machine(sent.url) and faults.append(sent.url))
+        return page
+
+    return phone, faults
+
+
+@pytest.fixture
+def open_as(phones, stack):
+    """Opens a link on a phone, and signs in if given a name."""
+    phone, faults = phones
+    faults.clear()
+    pages = []
+
+    def open_as(name, path, *, groups=("sre",), script=True):
+        pages.append(page := phone(len(pages), script))
+        page.context.clear_cookies()
         page.goto(stack.url + path)
         if name:
             page.get_by_label("Token").fill(stack.token(name, groups=groups))
@@ -68,9 +80,13 @@ def open_as(browser, stack):
         return page
 
     yield open_as
-    for context in contexts:
-        context.close()
+    for page in pages:
+        page.goto("about:blank")
     assert faults == []
+
+
+def leaves_this_machine(url):
+    return urlsplit(url).hostname not in ("127.0.0.1", None)
 
 
 def ask(stack, agent, input="Go on."):
@@ -146,6 +162,7 @@ def test_a_question_is_answered_by_keyboard_alone(stack, open_as):
         alice.keyboard.press(key)
     expect(alice.get_by_role("button", name="Send answer")).to_be_focused()
     alice.keyboard.press("Enter")
+    shows(alice, "alice answered")
     assert answer_of(stack, run) == "Done: us-east"
 
 
@@ -222,6 +239,7 @@ def test_an_edit_keeps_types_untouched_values_and_a_rival_edit(stack, open_as):
         run.interactions[0].id, "edit", args=SHIP | {"version": "9.9.9"}
     )
     press(alice, "Save and approve")
+    expect(alice.get_by_role("alert")).to_contain_text("Your decision was not taken")
     expect(alice.get_by_label("version")).to_have_value("9.9.9")
     expect(alice.get_by_label("replicas")).to_have_value("3")
     assert stack.dana.get_interaction(run.interactions[0].id).revision == 2
@@ -339,5 +357,6 @@ def test_single_sign_on_lands_on_the_link_with_the_issuers_groups(stack, open_as
 
     erin.locator(".account summary").click()
     press(erin, "Sign out")
+    expect(erin).to_have_url(f"{stack.url}/sign-in")
     erin.goto(stack.url + link)
     expect(erin.get_by_role("heading")).to_have_text("Sign in")
