@@ -52,10 +52,11 @@ def test_it_passes_while_every_slot_is_busy_and_a_queue_forms(stack, health):
     assert ann.wait(behind.id, timeout=60).status == "completed"
 
 
-def test_it_fails_while_the_worker_cannot_reconnect_to_redis(stack, health):
-    stack.redis.crash()
+@pytest.mark.parametrize(("fault", "repair"), [("crash", "start"), ("freeze", "thaw")])
+def test_it_fails_while_the_worker_cannot_reconnect_to_redis(stack, health, fault, repair):
+    getattr(stack.redis, fault)()
     until(lambda: "cannot reach Redis" in health())
-    stack.redis.start()
+    getattr(stack.redis, repair)()
     ann = stack.client("ann")
     assert ann.wait(ann.start("plain", "Go.").id, timeout=60).status == "completed"
     until(lambda: health() == WELL)

@@ -1,14 +1,16 @@
 import json
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from uuid import uuid4
 
 import pytest
 
 from tarry import Image, NotFound
+from tarry.ids import new_id
+from tarry.machine import requests
+from tarry.machine.records import Actor
 from tarry.store.pruning import PRUNED, Pruning
-from tests.support.stack import until
+from tarry.store.transitions import Target
 
 # Add a new table to PRUNED if its rows hang off a conversation or a run, and otherwise to one of these.
 CASCADED = {"slack_messages"}
@@ -186,22 +188,19 @@ def test_a_conversation_that_is_being_forked_is_passed_over(stack, tenant, ann):
     assert prune(stack, tenant)["runs"] == 1
 
 
-def test_a_run_that_starts_while_its_conversation_is_deleted_begins_a_new_one(stack, tenant, ann):
+def test_a_start_that_read_its_conversation_before_it_was_deleted_begins_a_new_one(stack, tenant, ann):
     finished(ann, conversation_id="c")
-    with ThreadPoolExecutor(1) as pool:
-        with stack.db.transaction() as pruning:
+    actor, pruned = Actor("ann", tenant), []
+    request = requests.Start(new_id("run"), stack.store.catalog.require("plain"), actor, None, {})
 
-            class Uncommitted:
-                rows = stack.db.rows
+    def start(tx):
+        pruned.append(prune(stack, tenant)["runs"])
+        return requests.start(tx, request, "Again.")
 
-                def write(self, *statement):
-                    return pruning.execute(*statement).fetchall()
-
-            assert prune(stack, tenant, db=Uncommitted())["runs"] == 1
-            starting = pool.submit(finished, ann, conversation_id="c")
-            until(lambda: stack.db.one("SELECT 1 FROM pg_locks WHERE NOT granted"))
-        assert starting.result().status == "completed"
-    assert [message.role for message in ann.messages("c")] == ["user", "assistant"]
+    stack.store.ask(Target(conversation="c"), start, actor, None)
+    assert pruned == [1, 0]
+    assert ann.wait(request.run_id, timeout=60).status == "completed"
+    assert [message.content for message in ann.messages("c")] == ["Again.", "Done."]
 
 
 def test_the_command_takes_an_age_and_says_what_it_did(stack, tenant, ann):
