@@ -1,5 +1,6 @@
 """The worker process: what it starts, and how it stops."""
 
+import gc
 import logging
 import os
 import socket
@@ -125,6 +126,8 @@ class Worker:
         signals.worker_shutting_down.connect(self._on_signal)
         # Celery's own shutdown talks to Redis, which may be away. This thread does not depend on it.
         threading.Thread(target=self._exit_once_asked, name="tarry-drain", daemon=True).start()
+        # What is loaded by now stays for good, and walking it again would pause every step.
+        gc.freeze()
         self.celery.start()
         self._drain_and_exit(0 if self.executor.draining.is_set() else 1)
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from celery import Celery
+from celery.app.trace import trace_task
 from celery.concurrency.thread import TaskPool
 from kombu.asynchronous import get_event_loop
 
@@ -80,5 +81,6 @@ class Slots(TaskPool):  # type: ignore[misc]
     def _run_hand_offs(self) -> None:
         while claim := _slot.claim:
             _slot.hand_offs += 1
-            self.app.tasks[STEP_TASK].apply((claim.step.id,), task_id=task_id(claim.step.id))
+            name = task_id(claim.step.id)
+            trace_task(self.app.tasks[STEP_TASK], name, (claim.step.id,), {}, {"id": name}, app=self.app)
         _slot.hand_offs = 0

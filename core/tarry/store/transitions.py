@@ -4,14 +4,14 @@ No transaction stays open while Python runs, so a frozen or dead process can hol
 """
 
 import logging
+import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Generic, Self
-
-from psycopg.errors import UniqueViolation
 
 from tarry import faults
 from tarry.broker import Broker
@@ -21,10 +21,11 @@ from tarry.machine import flow
 from tarry.machine.records import Actor, Conversation
 from tarry.machine.transition import Fact, State, T, Transition
 from tarry.settings import Settings
-from tarry.store import rows, schema
+from tarry.store import schema, states
 from tarry.store.catalog import Catalog
 from tarry.store.database import Database
 from tarry.store.receipts import Answer, Key, Receipt, earlier_answer
+from tarry.store.writer import Overtaken, Writer, changes
 
 log = logging.getLogger(__name__)
 
@@ -57,15 +58,12 @@ class Applied(Generic[T]):
     known: Known | None
 
 
-class _Overtaken(Exception):
-    """Another transition was written first."""
-
-
 class Store:
     def __init__(self, db: Database, broker: Broker) -> None:
         self.db = db
         self.broker = broker
         self.catalog = Catalog(db)
+        self._writer = Writer(db)
         # Told of each committed transition.
         self.listeners: list[Callable[[Transition], None]] = []
         # Threads that lost a race take turns, so that many results for one run do not all retry at once.
@@ -88,16 +86,13 @@ class Store:
 
     def apply(self, name: str, target: Target, fact: Fact[T], known: Known | None = None) -> Applied[T]:
         """Apply a fact from a worker or a callback. `name` names its fault points."""
-        try:
+        with suppress(Overtaken):
             return self._attempt(name, target, fact, _rejoin(known) if known else self._read(target))
-        except _Overtaken:
-            pass
+        pauses = _pauses()
         while True:
-            with self._turns[hash(target.run) % len(self._turns)]:
-                try:
-                    return self._attempt(name, target, fact, self._read(target))
-                except _Overtaken:
-                    continue
+            with self._turns[hash(target.run) % len(self._turns)], suppress(Overtaken):
+                return self._attempt(name, target, fact, self._read(target))
+            time.sleep(next(pauses))
 
     def insist(self, name: str, target: Target, fact: Fact[T], known: Known | None = None) -> Applied[T]:
         """Apply a fact however long Postgres is away. It must be harmless to apply twice."""
@@ -111,15 +106,15 @@ class Store:
 
     def ask(self, target: Target, fact: Fact[str], actor: Actor, key: Key | None) -> Answer:
         """Apply a person's request, at most once for each key."""
+        pauses = _pauses()
         while True:
             state = self._read(target, actor.tenant)
             # After the read: a twin that commits any later than this makes the write below fail.
             if answer := earlier_answer(self.db, actor, key):
                 return answer
-            try:
+            with suppress(Overtaken):
                 return Answer(self._attempt("request", target, fact, state, actor, key).value)
-            except _Overtaken:
-                continue
+            time.sleep(next(pauses))
 
     def _attempt(
         self,
@@ -132,31 +127,23 @@ class Store:
     ) -> Applied[T]:
         tx = Transition(state, self.catalog)
         value = flow.apply(tx, fact)
-        tables = rows.changes(tx)
+        tables = changes(tx)
         if actor and key and not tx.refusal:
             receipt = Receipt(actor.tenant, actor.subject, key.value, key.fingerprint, str(value), tx.root.id)
             tables["receipts"] = [receipt]
-        if tables:
-            label = _label(tx, target)
-            faults.reach(f"{name}.before_commit", label)
-            try:
-                written_at = rows.write_if_unchanged(self.db, tx.root, tables)
-            except UniqueViolation as error:
-                if error.diag.constraint_name != "one_receipt_per_key":
-                    raise
-                written_at = None
-            if written_at is None:
-                raise _Overtaken
-            state.now = written_at
+        if not tables:
+            return Applied(value, tx, _still_known(state))
+        label = _label(tx, target)
+        faults.reach(f"{name}.before_commit", label)
+        state.now = self._writer.write_if_unchanged(tx.root, tables)
         known = _still_known(state)
-        if tables:
-            faults.reach(f"{name}.after_commit", label)
-            ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
-            self.broker.wake(ready, tx.now)
-            self.broker.wake_deliveries(tx.deliveries, tx.now)
-            faults.reach(f"{name}.after_publish", label)
-            for listener in self.listeners:
-                listener(tx)
+        faults.reach(f"{name}.after_commit", label)
+        ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
+        self.broker.wake(ready, tx.now)
+        self.broker.wake_deliveries(tx.deliveries, tx.now)
+        faults.reach(f"{name}.after_publish", label)
+        for listener in self.listeners:
+            listener(tx)
         if tx.refusal:
             raise tx.refusal
         return Applied(value, tx, known)
@@ -170,13 +157,13 @@ class Store:
             run_id, step_id = row["run_id"], row["step_id"]
         elif tenant is not None and not run_id:
             return self._read_conversation(tenant, target.conversation)
-        state = rows.read(self.db, "run", run=run_id, step=step_id, interaction=target.interaction)
+        state = states.read(self.db, "run", run=run_id, step=step_id, interaction=target.interaction)
         if state is None or tenant not in (None, state.runs[run_id].tenant):
             raise not_found("step", target.step) if target.step else not_found("run", run_id)
         return state
 
     def _read_conversation(self, tenant: str, name: str | None) -> State:
-        if name and (state := rows.read(self.db, "conversation", tenant=tenant, name=name)):
+        if name and (state := states.read(self.db, "conversation", tenant=tenant, name=name)):
             if state.conversations[state.root_id].name != name:
                 raise Refused(409, "child_conversation", f"{name!r} belongs to a child run. Fork it instead.")
             return state
@@ -186,6 +173,14 @@ class Store:
             id=root_id, tenant=tenant, name=name or root_id, root_id=root_id, created_at=clock["now"]
         )
         return State(clock["now"], root_id, {root_id: root})
+
+
+def _pauses() -> Iterator[float]:
+    """Between tries at a conversation that others keep changing, or that a fork or a prune has locked."""
+    longest = 0.001
+    while True:
+        yield random.uniform(0, longest)
+        longest = min(longest * 2, 0.1)
 
 
 def _rejoin(known: Known) -> State:

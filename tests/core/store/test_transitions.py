@@ -1,6 +1,7 @@
 """Races on real Postgres, with the order forced where it matters."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psycopg
 import pytest
@@ -10,8 +11,9 @@ from tarry.errors import Refused
 from tarry.machine import claims, outcomes
 from tarry.rules import Rule
 from tarry.store.receipts import Key
-from tarry.store.transitions import Target
+from tarry.store.transitions import Store, Target
 from tarry.versions import Limits
+from tests.support.stack import until
 from tests.support.world import ANN, BOB, call, version
 
 
@@ -117,10 +119,10 @@ def test_an_expiry_that_commits_during_a_decision_wins(stack, store, monkeypatch
     write = store.db.write
 
     def expire_first(sql, params=None):
-        if sql.startswith("WITH swap"):
+        if sql.startswith("WITH locked"):
             monkeypatch.undo()
             stack.advance(60)
-            store.apply("sweep", Target(run=run), claims.take_expired)
+            Store(store.db, store.broker).apply("sweep", Target(run=run), claims.take_expired)
         return write(sql, params)
 
     monkeypatch.setattr(store.db, "write", expire_first)
@@ -143,3 +145,39 @@ def test_a_fork_has_the_history_up_to_its_run_and_the_same_requesters(store):
     assert row == {"requesters": ["ann"], "roles": ["user", "assistant"]}
     with pytest.raises(Refused, match="already a conversation"):
         Commands(store, BOB).fork(first, "copy")
+
+
+def test_writes_that_share_a_statement_succeed_or_fail_each_on_its_own(store, monkeypatch):
+    runs = {name: start(store) for name in ("first", "plain", "overtaken", "locked", "broken")}
+    write, statements = store.db.write, []
+
+    def hold_the_first_write(sql, params=None):
+        if sql.startswith("WITH locked"):
+            statements.append(params[1])
+            if len(statements) == 1:
+                until(lambda: len(store._writer._waiting) == 4)
+                other.steer(runs["overtaken"], "Me first.")
+        return write(sql, params)
+
+    def steer(name):
+        text = "NUL \x00 that nobody cleaned" if name == "broken" else name
+        Commands(store, replace(BOB, subject=text)).steer(runs[name], text)
+
+    other = Commands(Store(store.db, store.broker), ANN)
+    monkeypatch.setattr(store.db, "write", hold_the_first_write)
+    with ThreadPoolExecutor(5) as pool:
+        with store.db.transaction() as connection:
+            root = "SELECT root_id FROM tarry.runs WHERE id = %s"
+            connection.execute(
+                f"SELECT FROM tarry.conversations WHERE id = ({root}) FOR UPDATE", [runs["locked"]]
+            )
+            steers = {"first": pool.submit(steer, "first")}
+            until(lambda: statements)
+            steers |= {name: pool.submit(steer, name) for name in list(runs)[1:]}
+            steers["plain"].result(60), steers["overtaken"].result(60)
+            assert not steers["locked"].done()
+        steers["locked"].result(60)
+    assert isinstance(steers["broken"].exception(), psycopg.DataError)
+    unread = "SELECT json_array_length(unread) AS n FROM tarry.runs WHERE id = %s"
+    assert [store.db.one(unread, [run])["n"] for run in runs.values()] == [1, 1, 2, 1, 0]
+    assert max(statements) == 4

@@ -1,0 +1,168 @@
+"""Writes transitions. Each is written whole, and only if its root conversation is as it was read.
+
+Those that come while a write is under way share the next one, and so its round trip and its fsync.
+"""
+
+import random
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from psycopg.errors import UniqueViolation
+from pydantic_core import to_json
+
+from tarry.errors import DatabaseAway
+from tarry.machine.records import Conversation, Delivery, Event, Interaction, Message, Run, Step, StoredImage
+from tarry.machine.transition import Transition
+from tarry.store.database import Database
+from tarry.store.receipts import Receipt
+
+Tables = dict[str, Sequence[Any]]
+
+_RECORDS: dict[str, Any] = {
+    "conversations": Conversation,
+    "runs": Run,
+    "steps": Step,
+    "interactions": Interaction,
+    "messages": Message,
+    "images": StoredImage,
+    "events": Event,
+    "deliveries": Delivery,
+    "receipts": Receipt,
+}
+_CHANGING = ("conversations", "runs", "steps", "interactions")
+# Breaking one of these means only that a twin request came first.
+_RACES = ("one_receipt_per_key", "conversation_name_is_unique")
+
+# A locked conversation counts as changed. So this never waits for one, and two batches cannot deadlock.
+_LOCK = """WITH locked AS MATERIALIZED (
+    SELECT c.id FROM json_each_text(%s::json) AS seen (id, revision), LATERAL (
+        SELECT id FROM tarry.conversations WHERE id = seen.id COLLATE "C" AND revision = seen.revision::bigint
+        FOR UPDATE SKIP LOCKED) c
+), whole AS (SELECT FROM locked HAVING count(*) = %s::int)"""
+
+
+class Overtaken(Exception):
+    """Another transition was written first."""
+
+
+@dataclass(eq=False)
+class _Write:
+    root_id: str
+    # The revision that was read. A new conversation has none.
+    seen: int
+    rows: dict[str, bytes]
+    outcome: datetime | Exception | None = None
+    turn: threading.Lock = field(default_factory=threading.Lock)
+
+
+def changes(tx: Transition) -> Tables:
+    tables: Tables = {
+        "conversations": tx.changed(tx.conversations),
+        # Ended runs first, to make way in one_active_run_per_conversation.
+        "runs": sorted(tx.changed(tx.runs), key=lambda run: run.ended_at is None),
+        "steps": tx.changed(tx.steps),
+        "interactions": tx.changed(tx.interactions),
+        "messages": tx.messages,
+        "images": list(tx.images.values()),
+        "events": tx.events,
+        "deliveries": tx.deliveries,
+    }
+    return {table: rows for table, rows in tables.items() if rows}
+
+
+class Writer:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._lock = threading.Lock()
+        self._waiting: list[_Write] = []
+        self._writing = False
+
+    def write_if_unchanged(self, root: Conversation, tables: Tables) -> datetime:
+        """Give the database's time, or raise Overtaken."""
+        seen = root.revision
+        # Not by one: after a restore, a revision that a worker remembers must not come round again.
+        root.revision += random.randint(1, 2**20)
+        others = [row for row in tables.get("conversations", ()) if row is not root]
+        tables = tables | {"conversations": [root, *others]}
+        write = _Write(root.id, seen, {table: _json(rows) for table, rows in tables.items()})
+        write.turn.acquire()
+        with self._lock:
+            self._waiting.append(write)
+            must_wait, self._writing = self._writing, True
+        if must_wait:
+            write.turn.acquire()
+        if write.outcome is None:
+            self._write_for_all()
+        if isinstance(write.outcome, datetime):
+            return write.outcome
+        raise write.outcome or DatabaseAway("The write was interrupted.")
+
+    def _write_for_all(self) -> None:
+        with self._lock:
+            batch, self._waiting = self._waiting, []
+        try:
+            first = {write.root_id: write for write in reversed(batch)}
+            self._send(list(first.values()))
+        finally:
+            with self._lock:
+                self._writing = bool(self._waiting)
+                if self._waiting:
+                    self._waiting[0].turn.release()
+            for write in batch:
+                write.outcome = write.outcome or Overtaken()
+                if write.turn.locked():
+                    write.turn.release()
+
+    def _send(self, batch: list[_Write]) -> None:
+        """Set the outcome of each that was not overtaken."""
+        seen = {write.root_id: write.seen for write in batch if write.seen}
+        tables = tuple(table for table in _RECORDS if any(table in write.rows for write in batch))
+        rows = (b",".join(write.rows[table] for write in batch if table in write.rows) for table in tables)
+        params = [to_json(seen).decode(), len(seen), *(f"[{each.decode()}]" for each in rows)]
+        try:
+            [answer] = self._db.write(_statement(tables), params)
+        except DatabaseAway as error:
+            for write in batch:
+                write.outcome = DatabaseAway(str(error))
+        except Exception as error:
+            if len(batch) > 1:
+                for write in batch:
+                    self._send([write])
+            elif not (isinstance(error, UniqueViolation) and error.diag.constraint_name in _RACES):
+                batch[0].outcome = error
+        else:
+            if answer["unchanged"] is None:
+                for write in batch:
+                    write.outcome = answer["now"].astimezone(UTC)
+            elif rest := [write for write in batch if not write.seen or write.root_id in answer["unchanged"]]:
+                self._send(rest)
+
+
+def _json(rows: Sequence[Any]) -> bytes:
+    """The inside of an array. Nulls are left out, since a missing key is NULL too."""
+    return to_json([{key: value for key, value in vars(row).items() if value is not None} for row in rows])[
+        1:-1
+    ]
+
+
+@cache
+def _statement(tables: tuple[str, ...]) -> str:
+    """It writes every row or none. For none, it gives the conversations that were not the cause."""
+    parts = [_LOCK]
+    for table in tables:
+        columns = [column.name for column in fields(_RECORDS[table])]
+        conflict = "ON CONFLICT DO NOTHING" if table == "images" else ""
+        if table in _CHANGING:
+            updates = ", ".join(f"{name} = excluded.{name}" for name in columns if name != "id")
+            conflict = f"ON CONFLICT (id) DO UPDATE SET {updates}"
+        parts.append(
+            f"write_{table} AS (INSERT INTO tarry.{table} ({', '.join(columns)}) SELECT {', '.join(columns)}"
+            f" FROM json_populate_recordset(NULL::tarry.{table}, %s::json)"
+            f" WHERE EXISTS (SELECT FROM whole) {conflict})"
+        )
+    unchanged = "CASE WHEN NOT EXISTS (SELECT FROM whole) THEN ARRAY(SELECT id FROM locked) END"
+    return f"{', '.join(parts)} SELECT tarry.now(), {unchanged} AS unchanged"
