@@ -2,7 +2,6 @@
 
 import json
 import logging
-import secrets
 import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from celery import Celery
 from kombu.exceptions import KombuError
 
 from tarry.errors import SetupError
+from tarry.ids import nonce
 from tarry.machine.records import Delivery
 from tarry.versions import DEFAULT_QUEUE
 
@@ -51,7 +51,7 @@ def celery_app(broker_url: str, *, patience: float = 5) -> Celery:
 
 def task_id(step_id: str) -> str:
     """Fresh for each publish: workers remember revoked IDs for hours, and Flower shows one state per ID."""
-    return f"{step_id}~{secrets.token_hex(4)}"
+    return f"{step_id}~{nonce()[:8]}"
 
 
 def delta_channel(run_id: str) -> str:

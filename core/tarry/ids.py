@@ -1,9 +1,17 @@
 """IDs made by the server."""
 
+import random
 import secrets
 import time
 
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
+# Its own, since a tool may seed the shared one.
+_random = random.Random()
+
+
+def nonce() -> str:
+    """Unique, but no secret. It makes no system call, which would cost a busy worker a thread switch."""
+    return f"{_random.getrandbits(64):016x}"
 
 
 def new_id(prefix: str) -> str:

@@ -2,12 +2,12 @@
 
 import logging
 import math
-import secrets
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tarry.errors import DatabaseAway, DefinitionError
+from tarry.ids import nonce
 from tarry.machine import claims, flow, outcomes
 from tarry.machine.records import Step, run_of
 from tarry.machine.transition import Transition
@@ -138,4 +138,4 @@ class Executor:
         return Claim.of(applied.value, claimant, applied) if applied.value else None
 
     def _claimant(self) -> claims.Claimant:
-        return claims.Claimant(secrets.token_hex(8), self._name, self._settings.lease)
+        return claims.Claimant(nonce(), self._name, self._settings.lease)

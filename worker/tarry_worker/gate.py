@@ -3,6 +3,7 @@
 It runs when the call is proposed, and again just before the body.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -33,14 +34,12 @@ def judge_proposal(project: Project, ctx: StepContext, proposal: Proposal) -> Pr
         names = ", ".join(name for name in version.tool if name != "read_result") or "none"
         why = f"There is no tool {shorten(proposal.tool, 100)!r}. The tools are: {names}."
         return replace(proposal, verdict=Verdict(args=args, masked=masked, invalid=why))
+    if args is not None and not proposal.verdict.invalid:
+        # On a worker that lacks the tool or a policy, the whole job is left to the second gate.
+        with suppress(DefinitionError):
+            return Proposal(proposal.tool, proposal.call_id, judge(project, ctx, proposal.tool, args))
     unjudged = replace(proposal.verdict, effect=spec.effect, masked=spec.masks(args or {}))
-    if args is None or unjudged.invalid:
-        return replace(proposal, verdict=unjudged)
-    try:
-        return replace(proposal, verdict=judge(project, ctx, proposal.tool, args))
-    except DefinitionError:
-        # This worker lacks the tool or a policy. The second gate, on one that has it, does the whole job.
-        return replace(proposal, verdict=unjudged)
+    return replace(proposal, verdict=unjudged)
 
 
 def deployed_tool(project: Project, agent: str, name: str) -> tuple[Deployed, Tool]:
@@ -71,6 +70,8 @@ def judge(project: Project, ctx: StepContext, name: str, args: dict[str, Any]) -
         return verdict
     secrets = masked_values(args, masked)
     found = [_redacted(rule, secrets) for rule in _rules(project, ctx, versions, name, args)]
+    if not found:
+        return verdict
     # The default goes last, so that a vote under a stricter rule meets it as well.
     asks = sorted((rule for rule in found if rule.action == "ask"), key=lambda rule: rule is _DEFAULT)
     return replace(

@@ -66,7 +66,8 @@ class Slots(TaskPool):  # type: ignore[misc]
             finally:
                 callback(result)
                 # Or the consumer would not see the free slot until its poll timed out.
-                if hub := get_event_loop():
+                hub: Any = get_event_loop()
+                if hub:
                     hub.call_soon(bool)
 
         applied = super().on_apply(target, args, kwargs, then, **more)
@@ -82,5 +83,12 @@ class Slots(TaskPool):  # type: ignore[misc]
         while claim := _slot.claim:
             _slot.hand_offs += 1
             name = task_id(claim.step.id)
-            trace_task(self.app.tasks[STEP_TASK], name, (claim.step.id,), {}, {"id": name}, app=self.app)
+            trace_task(
+                self.app.tasks[STEP_TASK],
+                name,
+                (claim.step.id,),
+                {},
+                {"id": name, "headers": {}},
+                app=self.app,
+            )
         _slot.hand_offs = 0

@@ -60,6 +60,8 @@ class ToolSteps:
         return outcome
 
     def _start(self, claim: Claim, verdict: outcomes.Verdict) -> Step | None:
+        if claims.needs_no_mark(claim.step, verdict):
+            return claim.step
         # Waiting for Postgres is not being hung.
         claim.allow(math.inf)
         applied = self._store.insist(

@@ -81,6 +81,13 @@ def start_if_allowed(
     return step
 
 
+def needs_no_mark(step: Step, verdict: outcomes.Verdict) -> bool:
+    """True of a read that nothing objects to, for which `start_if_allowed` would change no row."""
+    if is_audited(step) or verdict.invalid or verdict.denial or verdict.asks:
+        return False
+    return (verdict.effect, verdict.args, verdict.masked) == (step.effect, step.args, step.masked)
+
+
 def report(tx: Transition, step_id: str, token: str, text: str) -> None:
     if step := held(tx, step_id, token):
         tx.emit(step, "step.progress", f"worker:{step.worker}", text=shorten(tx.redact(text, step), 2000))

@@ -58,6 +58,8 @@ class Catalog:
             return DEFAULT_QUEUE
         read_at, current = self._routes.get(pinned.name, (-_ROUTES_LAST, None))
         if time.monotonic() - read_at >= _ROUTES_LAST:
+            # Other threads use the old routes meanwhile, rather than all asking at once.
+            self._routes[pinned.name] = (time.monotonic(), current)
             current = self.current(pinned.name)
             self._routes[pinned.name] = (time.monotonic(), current)
         spec = (current or pinned).tool.get(tool) or pinned.tool.get(tool)

@@ -2,9 +2,9 @@
 -- pinned to an agent version and goes turn by turn: one model step, then the tool steps it proposed.
 -- A step may wait on an interaction. Everything that happens to a run is a numbered event.
 --
--- Lock order. A transition is one statement. It first raises the revision of the root conversation,
--- and writes nothing unless that revision is the one it read. Heartbeats and republishing touch only
--- their own columns of steps, with SKIP LOCKED, so they never wait and cannot deadlock.
+-- Lock order. A transition is written by one statement. It first locks the root conversation, without
+-- waiting, and writes nothing unless its revision is the one that was read. Heartbeats and republishing
+-- touch only their own columns of steps, with SKIP LOCKED, so they never wait and cannot deadlock.
 --
 -- These tables have no foreign keys to one another: each transition writes its rows together, and
 -- audit events must outlive the runs that `tarry prune` deletes. Values are json and never jsonb,
