@@ -52,6 +52,15 @@ def test_the_approvals_guide_allows_denies_and_asks(guide):
     until(lambda: [step.state for step in client.steps(run.id)][1:] == ["succeeded", "skipped", "waiting"])
 
 
+def test_the_readmes_agent_needs_two_people_for_production(guide):
+    deploys = [
+        ("deploy_service", {"service": "a", "version": "1", "env": env}) for env in ("staging", "prod")
+    ]
+    _, client = guide("README.md", {"release": calling(*deploys)})
+    run = client.wait(client.start("release", "Go.").id, timeout=60)
+    assert [(it.args["env"], it.quorum) for it in run.interactions] == [("prod", 2)]
+
+
 def test_the_safe_tools_survive_a_crash_after_their_effect(guide):
     credit = {"tool": "add_credit", "args": {"account": "a", "cents": 5}}
     notice = {"tool": "send_notice", "args": {"text": "Hello"}}
