@@ -9,10 +9,18 @@ from contextlib import suppress
 from flower.app import Flower
 from flower.options import options
 from flower.urls import settings as web_settings
+from flower.views.monitor import Metrics
 
 from tarry.broker import celery_app
 from tarry.errors import SetupError
 from tarry.settings import Settings
+
+
+class GuardedMetrics(Metrics):  # type: ignore[misc]
+    """Flower serves this page to anyone, though it names agents, tools and workers."""
+
+    def prepare(self) -> None:
+        self.get_current_user()  # Answers 401 where there is a password and the request lacks it.
 
 
 def serve_flower(settings: Settings, host: str, port: int) -> None:
@@ -23,6 +31,7 @@ def serve_flower(settings: Settings, host: str, port: int) -> None:
     options.tasks_columns = "name,uuid,state,args,received,runtime,worker"
     logging.basicConfig(level=logging.WARNING)
     flower = Flower(capp=celery_app(settings.require("broker_url")), options=options, **web_settings)
+    flower.add_handlers(".*", [("/metrics", GuardedMetrics)])  # These come before Flower's own.
     try:
         port = flower.start_http_server()
     except OSError as error:

@@ -29,6 +29,18 @@ def test_flower_wants_its_password_changes_nothing_and_shows_no_secret(new_stack
     assert flower.wait() == 0
 
 
+def test_flowers_metrics_want_the_password_and_its_health_check_does_not(new_stack):
+    port = free_port()
+    flower = new_stack().spawn("flower", "--port", str(port), env={"TARRY_FLOWER_AUTH": "ops:secret"})
+    flower.await_ready(lambda: "is ready" in flower.log)
+    with httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=30, trust_env=False) as web:
+        for auth in (None, ("ops", "wrong")):
+            refused = web.get("/metrics", auth=auth)
+            assert (refused.status_code, refused.text) == (401, "Access denied")
+        assert "flower_" in web.get("/metrics", auth=("ops", "secret")).raise_for_status().text
+        assert web.get("/healthcheck").status_code == 200
+
+
 @pytest.mark.parametrize(
     ("host", "auth", "cause"),
     [
