@@ -1,4 +1,4 @@
-"""Makes text and values from outside safe to store. It happens once, where they enter."""
+"""Makes text from outside safe: `clean` once, where it enters, and `reveal` wherever it is shown."""
 
 import math
 import re

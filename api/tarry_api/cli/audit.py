@@ -14,8 +14,9 @@ from typer import Argument, BadParameter, Option
 from tarry.client import Client
 from tarry.resources import AuditRecord
 from tarry.text import reveal
+from tarry.wording import as_text
 from tarry_api.cli.sentences import sentence
-from tarry_api.cli.terminal import as_text, emit, emit_json, line, table
+from tarry_api.cli.terminal import emit, emit_json, line, table
 
 COLUMNS = list(AuditRecord.model_fields)
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -1,6 +1,5 @@
 """An interaction as a person must see it to decide. Nothing on a card is ever shortened."""
 
-import json
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,8 @@ from rich.text import Text
 
 from tarry.resources import Decision, Interaction
 from tarry.text import reveal
-from tarry_api.cli.terminal import as_text, emit, facts, line, plain, state, until, when
+from tarry.wording import argument_name, as_text, delegation, literal
+from tarry_api.cli.terminal import emit, facts, line, plain, state, until, when
 
 _HEADLINES = {
     "approval": "{agent} wants to call {tool}",
@@ -58,7 +58,7 @@ def interaction_card(interaction: Interaction) -> Panel:
     if interaction.prompt:
         gap = 0 if interaction.kind in ("question", "review") else 1
         parts.append(Padding(plain(interaction.prompt), (gap, 0, 0, 2)))
-    parts += [Verbatim(f"{number}. {_literal(each)}") for number, each in enumerate(interaction.options, 1)]
+    parts += [Verbatim(f"{number}. {literal(each)}") for number, each in enumerate(interaction.options, 1)]
     if interaction.preview:
         parts += [line("Preview", "dim"), Verbatim(interaction.preview.rstrip("\n"), "  │ ")]
     kind = interaction.kind.replace("_", " ").capitalize()
@@ -88,28 +88,22 @@ def votes(interaction: Interaction) -> str:
 
 def changes(edit: dict[str, Any]) -> str:
     return ", ".join(
-        f"{name}: {_literal(change.get('from'))} -> {_literal(change.get('to'))}"
+        f"{name}: {literal(change.get('from'))} -> {literal(change.get('to'))}"
         for name, change in edit.items()
     )
 
 
 def _argument(name: str, value: Any) -> list[RenderableType]:
-    label = name if name.isidentifier() else _literal(name)
+    label = argument_name(name)
     if isinstance(value, str) and "\n" in value:
         return [Verbatim(f"{label} ="), Verbatim(value, "    │ ")]
-    flat = _literal(value)
+    flat = literal(value)
     nested = isinstance(value, dict | list) and len(flat) > 60
     return [Verbatim(f"{label} = {as_text(value, indent=2) if nested else flat}")]
 
 
-def _literal(value: Any) -> str:
-    """As JSON, so that "5" and 5 differ, and spaces at the ends show."""
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _particulars(interaction: Interaction) -> RenderableType:
     pending, expiry = interaction.status == "pending", interaction.expires_at
-    path = " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])
     return facts(
         [
             ("Status", None if pending else state(interaction.status)),
@@ -122,7 +116,7 @@ def _particulars(interaction: Interaction) -> RenderableType:
             *(("Decision", line(_decision(each))) for each in interaction.decisions),
             ("Expires", f"in {until(expiry)}, at {when(expiry)}" if pending and expiry else None),
             ("Run", f"{interaction.run_id}, started by {interaction.requested_by}"),
-            ("Delegated", path if interaction.ancestry else None),
+            ("Delegated", delegation(interaction) if interaction.ancestry else None),
         ]
     )
 
@@ -130,5 +124,5 @@ def _particulars(interaction: Interaction) -> RenderableType:
 def _decision(decision: Decision) -> str:
     via = f" (via {decision.via})" if decision.via else ""
     edit = f", {changes(decision.changes)}" if decision.changes else ""
-    message = f": {_literal(decision.message)}" if decision.message else ""
+    message = f": {literal(decision.message)}" if decision.message else ""
     return f"{decision.subject}{via} chose {decision.type} on revision {decision.revision}{edit}{message}"

@@ -17,7 +17,8 @@ from tarry.store.schema import require_current
 from tarry.text import clean
 from tarry.tools import ToolContext
 from tarry.versions import DEFAULT_QUEUE
-from tarry_api.cli.terminal import as_text, count, emit, emit_json, facts, note, plain, table
+from tarry.wording import as_text
+from tarry_api.cli.terminal import count, emit, emit_json, facts, note, plain, table
 
 MAX_RUNS_SHOWN = 50
 _VERDICTS = {"allow": "runs without asking", "ask": "waits for approval", "deny": "is denied"}

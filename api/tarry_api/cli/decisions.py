@@ -8,6 +8,7 @@ from typer import Argument, Option
 from tarry.client import Client
 from tarry.machine.records import DecisionType
 from tarry.resources import Interaction
+from tarry.wording import delegation
 from tarry_api.cli import cards
 from tarry_api.cli.edits import edited
 from tarry_api.cli.options import AgentFilter, Json, Most, pairs
@@ -44,11 +45,10 @@ def inbox(
 def _inbox_row(interaction: Interaction) -> list[str | Text]:
     # No arguments here: a shortened one could be approved by someone who thought they had seen it.
     what = {"approval": interaction.tool, "unknown_outcome": f"outcome of {interaction.tool}"}
-    path = " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])
     revision = f", revision {interaction.revision}" if interaction.revision > 1 else ""
     lines = [
         line(what.get(interaction.kind, interaction.kind) + revision),
-        line(f"{path}, for {interaction.requested_by}", "dim"),
+        line(f"{delegation(interaction)}, for {interaction.requested_by}", "dim"),
     ]
     tally = [line(f"{len(interaction.voters)} of {interaction.quorum}"), *map(line, interaction.voters)]
     left = until(interaction.expires_at) if interaction.expires_at else "no limit"

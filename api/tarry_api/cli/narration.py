@@ -3,10 +3,11 @@
 from rich.table import Table
 
 from tarry.resources import Event, Interaction, Run
+from tarry.wording import as_text
 from tarry_api.cli.sentences import sentence
 from tarry_api.cli.speech import Speech
 from tarry_api.cli.standing import standing
-from tarry_api.cli.terminal import as_text, brief, emit, line
+from tarry_api.cli.terminal import brief, emit, line
 
 _UNTOLD = {"step.claimed", "step.proposed", "interaction.closed"}
 _UNTOLD_IN_CHAT = _UNTOLD | {"run.created", "run.steered", "run.ended", "interaction.opened"}

@@ -1,6 +1,5 @@
 """Deciding at a terminal. Only a decision's name, typed after its card was shown, is a decision."""
 
-import json
 import sys
 import termios
 from typing import Any
@@ -10,6 +9,7 @@ from tarry.client.errors import Conflict, Unauthenticated, Unavailable
 from tarry.errors import TarryError
 from tarry.resources import Interaction
 from tarry.text import reveal
+from tarry.wording import literal
 from tarry_api.cli.cards import interaction_card
 from tarry_api.cli.edits import edited
 from tarry_api.cli.terminal import emit
@@ -86,7 +86,7 @@ def _read_edit(interaction: Interaction) -> dict[str, Any]:
             emit(reveal(str(error), one_line=True))
         else:
             settings[name] = value
-            emit(reveal(f"  {name} = {json.dumps(args[name], ensure_ascii=False)}", one_line=True))
+            emit(reveal(f"  {name} = {literal(args[name])}", one_line=True))
     if args == interaction.args:
         raise TarryError("Nothing was changed, so nothing was decided.")
     if _read("Approve the call with these changes? (yes/no)").lower() not in ("y", "yes"):

@@ -14,12 +14,12 @@ from tarry.durations import spell
 from tarry.errors import TarryError
 from tarry.machine.records import RunStatus
 from tarry.resources import Run, Step
+from tarry.wording import as_text
 from tarry_api.cli.cards import emit_card
 from tarry_api.cli.deliveries import delivery_table
 from tarry_api.cli.options import AgentFilter, Json, Most
 from tarry_api.cli.standing import standing
 from tarry_api.cli.terminal import (
-    as_text,
     brief,
     count,
     emit,

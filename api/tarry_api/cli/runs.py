@@ -11,10 +11,11 @@ from tarry.client.errors import WaitTimeout
 from tarry.errors import TarryError
 from tarry.resources import MAX_INPUT, Run
 from tarry.tools import IMAGE_TYPES, MAX_IMAGE_BYTES, Image
+from tarry.wording import as_text
 from tarry_api.cli.cards import emit_card
 from tarry_api.cli.options import Json, RunId, Timeout, pairs
 from tarry_api.cli.standing import require_completed, standing
-from tarry_api.cli.terminal import as_text, emit, emit_json, note, tell
+from tarry_api.cli.terminal import emit, emit_json, note, tell
 
 # Seconds of waiting, after which a person is told what the run is doing.
 PATIENCE = 5

@@ -1,12 +1,12 @@
 """An event in words, for `watch`, `chat` and the audit table."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from tarry.durations import spell
+from tarry.wording import as_text, literal
 from tarry_api.cli.cards import changes
-from tarry_api.cli.terminal import as_text, brief, count
+from tarry_api.cli.terminal import brief, count
 
 _DECIDED = {
     "approve": "approved {}",
@@ -79,9 +79,7 @@ def _request(data: Mapping[str, Any]) -> str:
 
 
 def _arguments(data: Mapping[str, Any]) -> str:
-    shown = [
-        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in data.get("args", {}).items()
-    ]
+    shown = [f"{name}={literal(value)}" for name, value in data.get("args", {}).items()]
     return ", ".join([*shown, *(f"{name} masked" for name in data.get("masked", ()))])
 
 

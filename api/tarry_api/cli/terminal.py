@@ -14,6 +14,7 @@ from rich.text import Text
 
 from tarry.durations import spell
 from tarry.text import reveal
+from tarry.wording import as_text
 
 _STYLES = {
     **dict.fromkeys(["completed", "succeeded", "approved", "answered", "active"], "green"),
@@ -58,10 +59,6 @@ def line(text: str, style: str = "") -> Text:
 
 def state(name: str) -> Text:
     return line(name, _STYLES.get(name, ""))
-
-
-def as_text(value: Any, indent: int | None = None) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
 
 
 def brief(value: Any, width: int) -> str:

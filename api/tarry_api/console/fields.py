@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from tarry.errors import Refused
 from tarry.text import clean, reveal
+from tarry.wording import as_text, literal
 
 Kind = Literal["choice", "text", "integer", "number", "lines", "json"]
 Schema = dict[str, Any]
@@ -45,10 +46,7 @@ class Field:
     @property
     def options(self) -> list[tuple[str, str]]:
         """Each choice as the form sends it, and as the person reads it."""
-        return [
-            (json.dumps(each), each if isinstance(each, str) else json.dumps(each, ensure_ascii=False))
-            for each in self.choices
-        ]
+        return [(json.dumps(each), as_text(each)) for each in self.choices]
 
     @property
     def hides_characters(self) -> bool:
@@ -87,7 +85,7 @@ class Field:
         if self.kind in ("text", "lines"):
             return "\n".join(self.value) if self.kind == "lines" else str(self.value)
         if self.kind == "json":
-            return json.dumps(self.value, indent=2, ensure_ascii=False)
+            return literal(self.value, indent=2)
         return json.dumps(self.value)
 
 

@@ -25,6 +25,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from tarry.machine.records import Interaction, Run
 from tarry.machine.transition import Transition
 from tarry.text import shorten
+from tarry.wording import as_text
 
 MAX_CONTENT = 10_000
 Attributes = dict[str, Any]
@@ -168,7 +169,7 @@ def _messages(role: str, content: Any, **more: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), MAX_CONTENT)
+    return shorten(as_text(value), MAX_CONTENT)
 
 
 def _end(span: Span, error: str | None, at: int | None = None) -> None:

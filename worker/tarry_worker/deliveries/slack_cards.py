@@ -1,10 +1,10 @@
 """What Slack shows. Words from a model or a person go only in rich text, which Slack does not parse."""
 
-import json
 from typing import Any, TypedDict
 
 from tarry.resources import Decision, Event, Interaction, Run
 from tarry.text import reveal
+from tarry.wording import argument_name, as_text, delegation, literal
 
 Block = dict[str, Any]
 
@@ -94,23 +94,21 @@ def _headline(interaction: Interaction) -> str:
 def _subject(interaction: Interaction) -> list[str | None]:
     """What is being decided. Values are JSON, so that none can pass for the next argument."""
     if interaction.kind in ("question", "review"):
-        options = (f"{number}. {_literal(each)}" for number, each in enumerate(interaction.options, 1))
+        options = (f"{number}. {literal(each)}" for number, each in enumerate(interaction.options, 1))
         return [interaction.prompt, "\n".join(options)]
-    lines = [f"{_name(name)} = {_literal(value)}" for name, value in interaction.args.items()]
-    lines += [f"{_name(name)} is masked" for name in interaction.masked]
+    lines = [f"{argument_name(name)} = {literal(value)}" for name, value in interaction.args.items()]
+    lines += [f"{argument_name(name)} is masked" for name in interaction.masked]
     return [interaction.prompt, "\n".join(lines) or "(no arguments)", interaction.preview]
 
 
 def _rule(interaction: Interaction) -> str:
-    metadata = [f"{name}: {_plain(value)}" for name, value in interaction.metadata.items()]
+    metadata = [f"{name}: {as_text(value)}" for name, value in interaction.metadata.items()]
     return "\n".join(filter(None, [interaction.message, interaction.reason, *metadata]))
 
 
 def _standing(interaction: Interaction) -> list[str]:
-    path = " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])
-    lines = [
-        f"Requested by {interaction.requested_by}" + (f", through {path}" if interaction.ancestry else "")
-    ]
+    through = f", through {delegation(interaction)}" if interaction.ancestry else ""
+    lines = [f"Requested by {interaction.requested_by}{through}"]
     if interaction.revision > 1:
         lines.append(f"Edited: this is revision {interaction.revision}")
     if interaction.allowed and (interaction.quorum > 1 or interaction.approvers):
@@ -122,7 +120,7 @@ def _standing(interaction: Interaction) -> list[str]:
 
 def _decision(decision: Decision) -> str:
     changes = ", ".join(
-        f"{_name(name)}: {_literal(change.get('from'))} → {_literal(change.get('to'))}"
+        f"{argument_name(name)}: {literal(change.get('from'))} → {literal(change.get('to'))}"
         for name, change in decision.changes.items()
     )
     line = f"{decision.subject} {_DID.get(decision.type, decision.type)}"
@@ -173,15 +171,3 @@ def _remark(text: str) -> str:
 
 def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
-
-
-def _name(name: str) -> str:
-    return name if name.isidentifier() else _literal(name)
-
-
-def _plain(value: Any) -> str:
-    return value if isinstance(value, str) else _literal(value)
-
-
-def _literal(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

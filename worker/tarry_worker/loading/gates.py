@@ -1,6 +1,5 @@
 """Says in words what an agent's rules ask for, and which of them one call meets."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from tarry.matching import trace
 from tarry.rules import Call, Rule
 from tarry.tools import InvalidArguments, ToolContext
 from tarry.versions import ToolSpec
+from tarry.wording import literal
 from tarry_worker.project import Deployed
 
 
@@ -108,7 +108,7 @@ def _need(rule: Rule) -> str:
 
 def _condition(condition: Any) -> str:
     verb = "meets" if isinstance(condition, dict) else "is one of" if isinstance(condition, list) else "is"
-    return f"{verb} {json.dumps(condition, ensure_ascii=False)}"
+    return f"{verb} {literal(condition)}"
 
 
 def _masked(tool: ToolSpec) -> list[str]:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tarry.conditions import DECIMAL, KEYWORDS, NEEDS
 from tarry.documents import suggest
+from tarry.wording import literal
 
 _ANY = {"string", "number", "boolean", "null", "array", "object"}
 _RESPELT: dict[str | None, type] = {"uuid": UUID, "uuid4": UUID, "date-time": datetime, "path": Path}
@@ -82,7 +83,7 @@ def _value_faults(value: Any, forms: list[dict[str, Any]], root: dict[str, Any])
         hint = "Write a plain number, without quotes."
     else:
         hint = f"Its schema is {json.dumps(forms[0] if len(forms) == 1 else forms)}."
-    yield f"it can never be {json.dumps(value, ensure_ascii=False)}. {hint}"
+    yield f"it can never be {literal(value)}. {hint}"
 
 
 def _spelling_faults(value: Any, format: str | None) -> Iterator[str]:

@@ -1,0 +1,25 @@
+"""How values are written for people, so that the terminal, the console and Slack agree."""
+
+import json
+from typing import Any
+
+from tarry.resources import Interaction
+
+
+def literal(value: Any, indent: int | None = None) -> str:
+    """As JSON, so that "5" and 5 differ, and spaces at the ends show."""
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def as_text(value: Any, indent: int | None = None) -> str:
+    return value if isinstance(value, str) else literal(value, indent)
+
+
+def argument_name(name: str) -> str:
+    """Quoted unless it is a plain word, so that no name can pass for a name and a value."""
+    return name if name.isidentifier() else literal(name)
+
+
+def delegation(interaction: Interaction) -> str:
+    """The agents from the root run down to the one that asks: `boss > release`."""
+    return " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])
