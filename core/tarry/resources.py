@@ -1,44 +1,9 @@
-"""What the HTTP API takes and answers with. The server and the client share these models.
-
-GET  /v1/runs                          ?status &agent &conversation_id -> Page[Run], newest first
-POST /v1/runs                          StartRun -> Run
-GET  /v1/runs/{id}                     ?wait (0 to 300 seconds) -> Run
-GET  /v1/runs/{id}/steps               -> Page[Step]
-GET  /v1/runs/{id}/events              ?after -> Page[Event], or SSE whose `data:` lines are each an Event
-POST /v1/runs/{id}/cancel              CancelRun -> Run
-POST /v1/runs/{id}/steer               SteerRun -> Run
-POST /v1/runs/{id}/retry               RetryRun -> the new Run
-POST /v1/runs/{id}/fork                ForkRun -> Fork
-POST /v1/steps/{id}/recover            RecoverStep -> Step
-GET  /v1/interactions                  ?status &run_id &agent &mine -> Page[Interaction]
-GET  /v1/interactions/{id}             -> Interaction
-POST /v1/interactions/{id}/decisions   Decide -> Interaction
-GET  /v1/conversations/{id}/messages   -> Page[Message]
-GET  /v1/conversations/{id}/images/{image_id}   -> the image's bytes
-GET  /v1/agents                        -> Page[Agent]
-GET  /v1/audit                         ?run_id &actor &since &until -> Page[AuditRecord], oldest first
-GET  /v1/deliveries                    ?run_id &status -> Page[Delivery], oldest first
-POST /v1/deliveries/{id}/resend        ResendDelivery -> ResendReceipt
-GET  /v1/me                            -> User
-POST /v1/callbacks/{step_id}/{secret}  any JSON -> CallbackReceipt
-
-Lists take `limit` and `cursor`. An error is a Problem.
-"""
+"""What the HTTP API answers with. The server and the client share these models."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
-
-from tarry.machine.records import DecisionType
-from tarry.versions import Limits
-
-MAX_ID = 200
-MAX_INPUT = 1_000_000
-MAX_MESSAGE = 20_000
-MAX_IMAGES = 20
-MAX_PAGE = 1000
-MAX_WAIT = 300
 
 
 class Resource(BaseModel):
@@ -280,65 +245,3 @@ class User(Resource):
 
 class CallbackReceipt(Resource):
     accepted: bool = Field(description="False if an earlier callback was taken, so this one changed nothing.")
-
-
-# A name of only dots would be lost when a URL is normalised.
-Name = Annotated[
-    str, Field(min_length=1, max_length=MAX_ID, pattern=r"^\.*[^\x00-\x1f\x7f.][^\x00-\x1f\x7f]*$")
-]
-Count = Annotated[int, Field(ge=1, lt=2**31, strict=True)]
-Remark = Annotated[str, Field(max_length=MAX_MESSAGE)]
-
-
-class InputImage(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
-    data: str = Field(description="The image's bytes, in base64.", repr=False)
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    on_behalf_of: Name | None = Field(None, description="For the role `relay`: the user who is asking.")
-
-
-class SteerRun(Body):
-    input: str = Field(min_length=1, max_length=MAX_INPUT)
-    images: list[InputImage] = Field([], max_length=MAX_IMAGES)
-
-
-class StartRun(SteerRun):
-    agent: Name
-    conversation_id: Name | None = None
-    limits: Limits | None = None
-    metadata: dict[str, Any] | None = None
-    on_busy: Literal["reject", "enqueue"] = "reject"
-
-
-class CancelRun(Body):
-    reason: Remark | None = None
-
-
-class RetryRun(Body):
-    pass
-
-
-class ForkRun(Body):
-    conversation_id: Name | None = None
-
-
-class ResendDelivery(Body):
-    pass
-
-
-class RecoverStep(Body):
-    attempt: Count
-
-
-class Decide(Body):
-    type: DecisionType
-    revision: Count = 1
-    message: Remark | None = None
-    args: dict[str, Any] | None = Field(None, description="For an edit: all of the shown arguments.")
-    metadata: dict[str, Any] | None = None

@@ -9,7 +9,8 @@ from typer import Argument, BadParameter, Option
 from tarry.client import Client
 from tarry.client.errors import WaitTimeout
 from tarry.errors import TarryError
-from tarry.resources import MAX_INPUT, Run
+from tarry.request_bodies import MAX_INPUT
+from tarry.resources import Run
 from tarry.tools import IMAGE_TYPES, MAX_IMAGE_BYTES, Image
 from tarry.wording import as_text
 from tarry_api.cli.cards import emit_card

@@ -8,7 +8,8 @@ from fastapi import Response
 from tarry.errors import Refused
 from tarry.machine import votes
 from tarry.machine.records import DecisionType
-from tarry.resources import MAX_MESSAGE, Interaction
+from tarry.request_bodies import MAX_MESSAGE
+from tarry.resources import Interaction
 from tarry_api.console.fields import EditForm
 from tarry_api.console.visits import Pages, Visit
 

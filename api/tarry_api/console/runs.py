@@ -14,7 +14,8 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from tarry.errors import DatabaseAway, Refused
 from tarry.machine.records import RunStatus
 from tarry.reading import Paging, Reader
-from tarry.resources import MAX_INPUT, MAX_MESSAGE, MAX_PAGE, Event, Step
+from tarry.request_bodies import MAX_ID, MAX_INPUT, MAX_MESSAGE, MAX_PAGE
+from tarry.resources import Event, Step
 from tarry.store import sessions
 from tarry.store.receipts import Answer
 from tarry_api import access
@@ -65,7 +66,7 @@ def show_start(visit: Visit, refusal: Refused | None = None) -> Response:
 @router.signed_in("POST", "/runs/new")
 def start(visit: Visit) -> Response:
     try:
-        answer = visit.commands("start").start(visit.text("agent", 200), _input(visit))
+        answer = visit.commands("start").start(visit.text("agent", MAX_ID), _input(visit))
     except Refused as refusal:
         return show_start(visit, refusal)
     return visit.browser.redirect(f"/runs/{answer.id}")
@@ -118,7 +119,7 @@ def steer(visit: Visit, run_id: str) -> Response:
 @router.signed_in("POST", "/runs/{run_id}/resend")
 def resend(visit: Visit, run_id: str) -> Response:
     try:
-        visit.commands("resend").resend(visit.text("delivery", 200))
+        visit.commands("resend").resend(visit.text("delivery", MAX_ID))
     except Refused as refusal:
         return show_run(visit, run_id, refusal)
     return visit.browser.redirect(f"/runs/{quote(run_id)}")

@@ -9,7 +9,7 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from tarry.errors import Refused
-from tarry.resources import InputImage
+from tarry.request_bodies import InputImage
 from tarry.text import MAX_DEPTH, clean
 from tarry.tools import Image
 

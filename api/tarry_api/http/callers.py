@@ -14,7 +14,7 @@ from tarry.commands import Commands
 from tarry.errors import Refused
 from tarry.machine.records import Actor
 from tarry.reading import Paging, Reader
-from tarry.resources import MAX_ID, MAX_PAGE, Body
+from tarry.request_bodies import MAX_ID, MAX_PAGE, Body
 from tarry.store import users
 from tarry.store.receipts import Key
 from tarry.store.transitions import Store

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from tarry.resources import Delivery, Page, ResendDelivery, ResendReceipt
+from tarry.request_bodies import ResendDelivery
+from tarry.resources import Delivery, Page, ResendReceipt
 from tarry_api.http.callers import Caller, Filter, Id, Paged, Poster, bearer_router
 from tarry_api.threads import threaded
 

@@ -5,19 +5,8 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from tarry.machine.records import RunStatus
-from tarry.resources import (
-    MAX_WAIT,
-    CancelRun,
-    Fork,
-    ForkRun,
-    Page,
-    RecoverStep,
-    RetryRun,
-    Run,
-    StartRun,
-    SteerRun,
-    Step,
-)
+from tarry.request_bodies import MAX_WAIT, CancelRun, ForkRun, RecoverStep, RetryRun, StartRun, SteerRun
+from tarry.resources import Fork, Page, Run, Step
 from tarry_api.http.bodies import decode_images, small_metadata
 from tarry_api.http.callers import Caller, Filter, Id, Paged, Poster, bearer_router
 from tarry_api.live.following import Live

@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from tarry.errors import Refused, SetupError
 from tarry.machine.records import Actor
-from tarry.resources import MAX_ID
+from tarry.request_bodies import MAX_ID
 from tarry.settings import Settings
 from tarry.store import users
 from tarry.store.database import Database

@@ -16,7 +16,8 @@ from pydantic import BaseModel
 from tarry.client.errors import APIError, InvalidRequest, NotFound, Unavailable, error_of, origin, unexpected
 from tarry.client.wires import Wire
 from tarry.errors import SetupError
-from tarry.resources import MAX_ID, MAX_PAGE, Event, Page
+from tarry.request_bodies import MAX_ID, MAX_PAGE
+from tarry.resources import Event, Page
 from tarry.text import clean_text, shorten
 
 Model = TypeVar("Model", bound=BaseModel)

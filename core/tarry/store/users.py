@@ -11,7 +11,7 @@ from typing import Any
 from tarry.errors import Refused, not_found
 from tarry.ids import new_id
 from tarry.machine.records import Actor
-from tarry.resources import MAX_ID
+from tarry.request_bodies import MAX_ID
 from tarry.store.database import Database
 
 ROLES = ("view", "run", "decide", "admin", "relay", "monitor")

@@ -1,0 +1,76 @@
+"""What the HTTP API takes, and the limits that every way in holds a request to."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tarry.machine.records import DecisionType
+from tarry.versions import Limits
+
+MAX_ID = 200
+MAX_INPUT = 1_000_000
+MAX_MESSAGE = 20_000
+MAX_IMAGES = 20
+MAX_PAGE = 1000
+MAX_WAIT = 300
+
+# A name of only dots would be lost when a URL is normalised.
+Name = Annotated[
+    str, Field(min_length=1, max_length=MAX_ID, pattern=r"^\.*[^\x00-\x1f\x7f.][^\x00-\x1f\x7f]*$")
+]
+Count = Annotated[int, Field(ge=1, lt=2**31, strict=True)]
+Remark = Annotated[str, Field(max_length=MAX_MESSAGE)]
+
+
+class InputImage(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: str = Field(description="The image's bytes, in base64.", repr=False)
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    on_behalf_of: Name | None = Field(None, description="For the role `relay`: the user who is asking.")
+
+
+class SteerRun(Body):
+    input: str = Field(min_length=1, max_length=MAX_INPUT)
+    images: list[InputImage] = Field([], max_length=MAX_IMAGES)
+
+
+class StartRun(SteerRun):
+    agent: Name
+    conversation_id: Name | None = None
+    limits: Limits | None = None
+    metadata: dict[str, Any] | None = None
+    on_busy: Literal["reject", "enqueue"] = "reject"
+
+
+class CancelRun(Body):
+    reason: Remark | None = None
+
+
+class RetryRun(Body):
+    pass
+
+
+class ForkRun(Body):
+    conversation_id: Name | None = None
+
+
+class ResendDelivery(Body):
+    pass
+
+
+class RecoverStep(Body):
+    attempt: Count
+
+
+class Decide(Body):
+    type: DecisionType
+    revision: Count = 1
+    message: Remark | None = None
+    args: dict[str, Any] | None = Field(None, description="For an edit: all of the shown arguments.")
+    metadata: dict[str, Any] | None = None
