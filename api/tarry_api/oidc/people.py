@@ -6,7 +6,6 @@ from typing import Any, TypeGuard
 
 from tarry.errors import Refused, SetupError
 from tarry.machine.records import Actor
-from tarry.request_bodies import MAX_ID
 from tarry.settings import Settings
 from tarry.store import users
 from tarry.store.database import Database
@@ -70,9 +69,7 @@ class People:
 
 
 def _is_name(value: object) -> TypeGuard[str]:
-    return (
-        isinstance(value, str) and 0 < len(value) <= MAX_ID and value.isprintable() and value == value.strip()
-    )
+    return isinstance(value, str) and users.is_name(value)
 
 
 def _unnamed(cause: str) -> Refused:

@@ -1,13 +1,12 @@
 """The console's sessions, and the one-time links that open them. Only hashes of their secrets are kept."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
 
 from tarry.machine.records import Actor
 from tarry.store.database import Database
-from tarry.store.users import authenticate
+from tarry.store.users import actor_of, authenticate, secret_hash
 
 LINK_LIFETIME = 3600
 
@@ -50,28 +49,20 @@ def make_link(db: Database, token: str) -> str:
 
 def open_for_link(db: Database, code: str, lifetime: float) -> str | None:
     secret = secrets.token_urlsafe(32)
-    return secret if db.write(_TRADE, [_hash(secret), lifetime, _hash(code)]) else None
+    return secret if db.write(_TRADE, [secret_hash(secret), lifetime, secret_hash(code)]) else None
 
 
 def find(db: Database, secret: str) -> Session | None:
     """Nothing is cached, so a revocation or a change of groups holds from the next request."""
-    row = db.one(_FIND, [_hash(secret)])
-    if row is None:
-        return None
-    return Session(
-        Actor(row["subject"], row["tenant"], tuple(row["groups"]), tuple(row["roles"])), row["now"]
-    )
+    row = db.one(_FIND, [secret_hash(secret)])
+    return Session(actor_of(row), row["now"]) if row else None
 
 
 def close(db: Database, secret: str) -> None:
-    db.write("DELETE FROM tarry.sessions WHERE hash = %s", [_hash(secret)])
+    db.write("DELETE FROM tarry.sessions WHERE hash = %s", [secret_hash(secret)])
 
 
 def _open(db: Database, actor: Actor, token_id: str | None, is_link: bool, lifetime: float) -> str:
     secret = secrets.token_urlsafe(32)
-    db.write(_OPEN, [_hash(secret), actor.tenant, actor.subject, token_id, is_link, lifetime])
+    db.write(_OPEN, [secret_hash(secret), actor.tenant, actor.subject, token_id, is_link, lifetime])
     return secret
-
-
-def _hash(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode()).digest()

@@ -1,12 +1,14 @@
 """Which user a Slack member is. Only an operator says so: names and emails in Slack prove nothing."""
 
 import re
+from dataclasses import replace
 
 from psycopg.errors import UniqueViolation
 
 from tarry.errors import Refused, not_found
 from tarry.machine.records import Actor
 from tarry.store.database import Database
+from tarry.store.users import actor_of
 
 _CLICKER = """
 SELECT i.tenant, u.subject, u.groups, u.roles FROM tarry.interactions i
@@ -52,4 +54,4 @@ def clicker(db: Database, slack_id: str, interaction_id: str) -> Actor:
             "Your Slack account is not linked to a Tarry user, so nothing was decided. "
             f"An admin can link it: tarry user set YOUR_NAME --slack {slack_id}{tenant}",
         )
-    return Actor(row["subject"], row["tenant"], tuple(row["groups"]), tuple(row["roles"]), via="slack")
+    return replace(actor_of(row), via="slack")

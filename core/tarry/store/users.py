@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -42,6 +42,11 @@ class Token:
     status: str
 
 
+def is_name(name: str) -> bool:
+    """Whether a subject, tenant or group may be called this."""
+    return 0 < len(name) <= MAX_ID and name.isprintable() and name == name.strip()
+
+
 def set_user(
     db: Database,
     subject: str,
@@ -52,7 +57,7 @@ def set_user(
 ) -> Actor:
     """Make or change a user. None leaves groups or roles as they are, or gives a new user the default."""
     for what, name in [("subject", subject), ("tenant", tenant), *(("group", name) for name in groups or ())]:
-        if not (0 < len(name) <= MAX_ID and name.isprintable() and name == name.strip()):
+        if not is_name(name):
             rule = f"1 to {MAX_ID} printable characters, with no space at either end"
             raise Refused(422, "invalid_user", f"The {what} {name[:MAX_ID]!r} must have {rule}.")
     if _NOT_A_PERSON.match(subject):
@@ -71,17 +76,17 @@ def set_user(
         "roles": None if roles is None else [role for role in ROLES if role in roles],
         "default": list(DEFAULT_ROLES),
     }
-    return _actor(db.write(_SET_USER, params)[0])
+    return actor_of(db.write(_SET_USER, params)[0])
 
 
 def find_user(db: Database, subject: str, tenant: str = "default") -> Actor | None:
     row = db.one("SELECT * FROM tarry.users WHERE (tenant, subject) = (%s, %s)", [tenant, subject])
-    return _actor(row) if row else None
+    return actor_of(row) if row else None
 
 
 def list_users(db: Database, tenant: str | None = None) -> list[Actor]:
     sql = "SELECT * FROM tarry.users WHERE tenant = coalesce(%s, tenant) ORDER BY tenant, subject"
-    return [_actor(row) for row in db.rows(sql, [tenant])]
+    return [actor_of(row) for row in db.rows(sql, [tenant])]
 
 
 def create_token(
@@ -100,7 +105,7 @@ def create_token(
     db.write(
         "INSERT INTO tarry.tokens"
         " VALUES (%s, %s, %s, %s, tarry.now(), tarry.now() + make_interval(secs => %s))",
-        [token_id, _hash(token), tenant, subject, expires_after],
+        [token_id, secret_hash(token), tenant, subject, expires_after],
     )
     return token
 
@@ -122,9 +127,9 @@ def revoke_token(db: Database, token_or_id: str) -> Token:
 def authenticate(db: Database, token: str) -> Actor:
     """Nothing is cached, so a revocation or a change of groups holds from the next request."""
     holders = "tarry.tokens JOIN tarry.users USING (tenant, subject)"
-    row = db.one(f"SELECT {_TOKEN}, groups, roles FROM {holders} WHERE hash = %s", [_hash(token)])
+    row = db.one(f"SELECT {_TOKEN}, groups, roles FROM {holders} WHERE hash = %s", [secret_hash(token)])
     if row and row["status"] == "active":
-        return _actor(row)
+        return actor_of(row)
     state = row["status"] if row else "not known"
     raise Refused(401, "unauthenticated", f"This token is {state}. `tarry token create` makes a new one.")
 
@@ -138,12 +143,12 @@ def speak_for(db: Database, relay: Actor, subject: str) -> Actor:
         raise Refused(
             403, "unknown_user", f"There is no user {subject!r} to act for. `tarry user set` makes one."
         )
-    return Actor(user.subject, user.tenant, user.groups, user.roles, via=relay.subject)
+    return replace(user, via=relay.subject)
 
 
-def _actor(row: Mapping[str, Any]) -> Actor:
+def actor_of(row: Mapping[str, Any]) -> Actor:
     return Actor(row["subject"], row["tenant"], tuple(row["groups"]), tuple(row["roles"]))
 
 
-def _hash(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+def secret_hash(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode()).digest()
