@@ -12,12 +12,12 @@ from typer import Argument, BadParameter, Exit, Option
 from tarry.documents import suggest
 from tarry.errors import TarryError
 from tarry.settings import read_settings
-from tarry.store.database import Database
-from tarry.store.schema import require_current
+from tarry.store.schema import current_database
 from tarry.text import clean
 from tarry.tools import ToolContext
 from tarry.versions import DEFAULT_QUEUE
 from tarry.wording import as_text
+from tarry_api.cli.options import Json
 from tarry_api.cli.terminal import count, emit, emit_json, facts, note, plain, table
 
 MAX_RUNS_SHOWN = 50
@@ -36,7 +36,7 @@ def check(
     requested_by: Annotated[str, Option(metavar="SUBJECT", help="Whom policies see as the requester.")] = "",
     tenant: Annotated[str, Option(metavar="T", help="The tenant that policies see.")] = "default",
     database: Annotated[bool, Option(help="Check live runs too, if TARRY_DATABASE_URL is set.")] = True,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Load a project as a worker would, and show its agents, tools and gates. No tool runs.
 
@@ -101,8 +101,7 @@ def _live_runs(project: Any, agent: str | None) -> dict[str, Any] | None:
     if settings.database_url is None:
         return None
     try:
-        with closing(Database.connect(settings, size=1)) as db:
-            require_current(db)
+        with current_database(settings) as db:
             found: dict[str, Any] = import_module("tarry_worker.loading.live_runs").examine(
                 project, db, agent
             )

@@ -1,16 +1,14 @@
 """The commands that look after an installation. They go straight to Postgres and Redis."""
 
 from collections import Counter
-from contextlib import closing
 from typing import Annotated
 
 from typer import Option
 
 from tarry.errors import TarryError
 from tarry.settings import read_settings
-from tarry.store import schema
-from tarry.store.database import Database
 from tarry.store.pruning import PRUNED, Pruning
+from tarry.store.schema import current_database
 from tarry.text import clean_text, reveal
 from tarry_api.cli.options import Json, duration
 from tarry_api.cli.terminal import count, emit, emit_json, when
@@ -53,8 +51,7 @@ def prune(
 
     Live runs, forks and memories are left as they are, and so is the record of who allowed what.
     """
-    with closing(Database.connect(read_settings(), size=1)) as db:
-        schema.require_current(db)
+    with current_database(read_settings()) as db:
         [clock] = db.rows("SELECT tarry.now() - make_interval(secs => %s) AS cutoff", [older_than])
         pruning = Pruning(
             cutoff=clock["cutoff"],

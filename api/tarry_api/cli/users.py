@@ -1,6 +1,5 @@
 """Users and tokens. These commands go straight to the database: the first token has to come from there."""
 
-from contextlib import closing
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
@@ -8,8 +7,8 @@ from typer import Argument, BadParameter, Option, Typer
 from tarry.machine.records import Actor
 from tarry.resources import User
 from tarry.settings import read_settings
-from tarry.store import schema, users
-from tarry.store.database import Database
+from tarry.store import users
+from tarry.store.schema import current_database
 from tarry.store.slack_ids import check_slack_id, set_slack_id, slack_ids
 from tarry.text import clean_text
 from tarry_api.cli.options import Json, duration
@@ -45,7 +44,7 @@ def create_token(
 
     A new user gets the roles run and decide, unless others are given.
     """
-    with _database() as db:
+    with current_database(read_settings()) as db:
         emit(
             users.create_token(
                 db, subject, tenant=tenant, groups=groups, roles=roles, expires_after=expires_after
@@ -56,7 +55,7 @@ def create_token(
 @token.command("list")
 def list_tokens(tenant: TenantFilter = None, as_json: Json = False) -> None:
     """List tokens, without their secrets."""
-    with _database() as db:
+    with current_database(read_settings()) as db:
         tokens = users.list_tokens(db, tenant and clean_text(tenant))
     if as_json:
         return emit_json(tokens)
@@ -78,7 +77,7 @@ def revoke_token(
     token_id: Annotated[str, Argument(metavar="TOKEN", help="A token's ID, or the token itself.")],
 ) -> None:
     """Make a token useless from its next request."""
-    with _database() as db:
+    with current_database(read_settings()) as db:
         revoked = users.revoke_token(db, clean_text(token_id))
     emit(f"Revoked {revoked.id}, a token of {revoked.subject}.")
 
@@ -104,7 +103,7 @@ def set_user(
         if no_slack:
             raise BadParameter("--no-slack cannot go with --slack.")
         check_slack_id(slack)
-    with _database() as db:
+    with current_database(read_settings()) as db:
         actor = users.set_user(
             db, subject, tenant=tenant, groups=[] if no_groups else groups, roles=[] if no_roles else roles
         )
@@ -119,7 +118,7 @@ def set_user(
 @user.command("list")
 def list_users(tenant: TenantFilter = None, as_json: Json = False) -> None:
     """List users."""
-    with _database() as db:
+    with current_database(read_settings()) as db:
         actors = users.list_users(db, tenant and clean_text(tenant))
         linked = slack_ids(db)
     if as_json:
@@ -141,13 +140,3 @@ def _emit_users(actors: list[Actor], linked: Linked) -> None:
         for row in rows:
             row.append(linked.get((row[1], row[0]), ""))
     emit(table(heads, rows, whole=0) if rows else "There are no users.")
-
-
-def _database() -> closing[Database]:
-    db = Database.connect(read_settings(), size=1)
-    try:
-        schema.require_current(db)
-    except BaseException:
-        db.close()
-        raise
-    return closing(db)

@@ -4,12 +4,15 @@ A migration named `*.breaking.sql` is one that earlier releases cannot run on. A
 them working, so that a team can migrate first and replace its servers afterwards.
 """
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 import psycopg
 
 from tarry.errors import SetupError
+from tarry.settings import Settings
 from tarry.store.database import Database
 
 MIGRATIONS = files("tarry.store") / "migrations"
@@ -45,6 +48,14 @@ def require_current(db: Database) -> None:
     applied = {row["name"] for row in db.rows("SELECT name FROM tarry.migrations")}
     if missing := _missing(applied, MIGRATIONS):
         raise SetupError(f"This database's schema lacks {', '.join(missing)}. Run `tarry migrate`.")
+
+
+@contextmanager
+def current_database(settings: Settings) -> Iterator[Database]:
+    """One connection, for a command, to a database whose schema this release can use."""
+    with closing(Database.connect(settings, size=1)) as db:
+        require_current(db)
+        yield db
 
 
 def _missing(applied: set[str], folder: Traversable) -> list[str]:
