@@ -46,9 +46,7 @@ def seen(module_stack):
     stack = module_stack({"tools.py": TOOLS, "agents/scout.yaml": json.dumps(AGENT)})
     port = free_port()
     flower = stack.spawn("flower", "--port", str(port), env={"TARRY_FLOWER_AUTH": "ops:secret"})
-    worker = stack.spawn("worker", "--name", "w1")
-    stack.api()
-    stack.await_worker(worker)
+    stack.worker_and_api("--name", "w1")
     flower.await_ready(lambda: "is ready" in flower.log)
     stack.commands = []
 

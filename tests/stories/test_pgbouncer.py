@@ -9,9 +9,7 @@ def test_runs_park_lose_their_worker_and_finish_through_pgbouncer(new_stack, mon
     monkeypatch.setenv(SWITCH, "1")
     stack = emptied(new_stack(FILES))
     assert stack.cli("migrate").returncode == 0
-    worker = stack.spawn("worker")
-    stack.api()
-    stack.await_worker(worker)
+    worker, _ = stack.worker_and_api()
     ann = stack.client("ann")
     runs = [ann.start("release", "Ship it.") for _ in range(12)]
     asked = [ann.wait(run.id, timeout=60).interactions[0] for run in runs]

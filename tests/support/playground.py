@@ -65,5 +65,10 @@ class Playground:
         """The run's first tool step."""
         return next((step for step in self.client.steps(run_id) if step.kind == "tool"), None)
 
+    def kill_workers(self):
+        for process in self.stack.processes:
+            if process is not self.api:
+                process.kill()
+
     def sql(self, query, *params):
         return next(iter(self.stack.db.rows(query, params or None)[0].values()))

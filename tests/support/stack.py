@@ -16,6 +16,7 @@ Fixtures, from tests/conftest.py:
     .dir .env .settings .url .db .store
     .worker(*cli_args, env=, name=)   a Process, once it is ready
     .api(env=)                        a Process, once it is ready; always on the same port
+    .worker_and_api(*cli_args)        both Processes, started side by side, once both are ready
     .spawn("worker", *cli_args)       a Process, not waited for; or `.await_worker(it)` later
     .token(subject, groups=, roles=, tenant=)    .client(the same)
     .cli(*args, user=, env=, input=)  a CompletedProcess, with text
@@ -108,6 +109,12 @@ class Stack(local.Stack):
         store = Store.connect(self.settings)
         self._cleanup.callback(store.close)
         return store
+
+    def worker_and_api(self, *args):
+        worker = self.spawn("worker", *args)
+        api = self.api()
+        self.await_worker(worker)
+        return worker, api
 
     def write(self, files):
         if isinstance(files, Path):

@@ -110,9 +110,7 @@ def park(stack):
     """Leave the stack with no process running. Give what `finish` needs, as JSON values."""
     with _model(stack, limited=True):
         stack.write(files())
-        worker = stack.spawn("worker", "--name", "first")
-        api = stack.api()
-        stack.await_worker(worker)
+        worker, api = stack.worker_and_api("--name", "first")
         ann, bob = stack.client("ann"), stack.client("bob", groups=["sre"])
         later = ("enqueued", "claimed", "queued")
         runs = {case: ann.start("main", case, conversation_id=case).id for case in CALLS if case not in later}
@@ -147,9 +145,7 @@ def finish(stack, parked):
     stack.advance(2 * 3600)
     with _model(stack, limited=False):
         stack.write(files())
-        worker = stack.spawn("worker")
-        stack.api()
-        stack.await_worker(worker)
+        stack.worker_and_api()
         ann, cat = stack.client("ann"), stack.client("cat", groups=["sre"])
         for case, who, type, more in [
             ("approval", ann, "approve", {}),

@@ -21,9 +21,7 @@ def shared(module_stack):
 @pytest.fixture
 def play(shared):
     yield shared
-    for process in shared.stack.processes:
-        if process is not shared.api:
-            process.kill()
+    shared.kill_workers()
 
 
 def test_a_tool_that_lasts_three_leases_runs_once(play):

@@ -14,9 +14,7 @@ def shared(module_stack):
 @pytest.fixture
 def play(shared):
     yield shared
-    for process in shared.stack.processes:
-        if process is not shared.api:
-            process.kill()
+    shared.kill_workers()
 
 
 def deploy(play, files, *cli_args, replacing=None):

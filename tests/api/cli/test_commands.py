@@ -19,9 +19,7 @@ from tests.support.stack import until
 @pytest.fixture(scope="module")
 def stack(module_stack):
     stack = module_stack(PROJECT)
-    worker = stack.spawn("worker")
-    stack.api()
-    stack.await_worker(worker)
+    stack.worker_and_api()
     return stack
 
 

@@ -40,9 +40,7 @@ def receiver():
 def stack(module_stack, receiver):
     hook = {"HOOK_URL": f"http://127.0.0.1:{receiver.server_port}", "HOOK_SECRET": "whsec_" + "c2Vj" * 8}
     stack = module_stack(PROJECT | {"agents/hooked.yaml": json.dumps(HOOKED)}, hook | {"TARRY_LEASE": "30s"})
-    worker = stack.spawn("worker")
-    stack.server = stack.api()
-    stack.await_worker(worker)
+    _, stack.server = stack.worker_and_api()
     stack.dana = stack.client("dana", groups=["sre"])
     return stack
 

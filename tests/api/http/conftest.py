@@ -9,9 +9,7 @@ from tests.api.http.project import FILES, Caller
 @pytest.fixture(scope="module")
 def stack(module_stack):
     stack = module_stack(FILES)
-    worker = stack.spawn("worker")
-    stack.server = stack.api()
-    stack.await_worker(worker)
+    _, stack.server = stack.worker_and_api()
     return stack
 
 

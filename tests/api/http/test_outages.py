@@ -10,9 +10,7 @@ PATIENCE = 15
 @pytest.fixture(scope="module")
 def stack(module_stack):
     stack = module_stack(FILES, own_postgres=True)
-    worker = stack.spawn("worker")
-    stack.server = stack.api()
-    stack.await_worker(worker)
+    _, stack.server = stack.worker_and_api()
     return stack
 
 

@@ -17,9 +17,7 @@ from tests.support.stack import until
 @pytest.fixture(scope="module")
 def stack(module_stack):
     stack = module_stack(PROJECT)
-    worker = stack.spawn("worker")
-    stack.server = stack.api()
-    stack.await_worker(worker)
+    _, stack.server = stack.worker_and_api()
     return stack
 
 

@@ -11,6 +11,7 @@ from tarry.machine import requests
 from tarry.machine.records import Actor
 from tarry.store.pruning import PRUNED, Pruning
 from tarry.store.transitions import Target
+from tests.support.scripts import agent
 
 # Add a new table to PRUNED if its rows hang off a conversation or a run, and otherwise to one of these.
 CASCADED = {"slack_messages"}
@@ -19,20 +20,15 @@ KEPT = {"agent_versions", "memories", "migrations", "sessions", "tokens", "total
 PIXELS = Image(b"pixels")
 
 
-def agent(name, tools, *calls):
-    script = [*({"calls": [{"tool": tool, "args": args}]} for tool, args in calls), "Done."]
-    return {f"agents/{name}.yaml": json.dumps({"name": name, "model": {"script": script}, "tools": tools})}
-
-
 FILES = {
     "tools.py": "def deploy() -> str: return 'deployed'",
-    **agent("plain", []),
-    **agent("release", ["tools:deploy"], ("deploy", {})),
+    **agent("plain", tools=[]),
+    **agent("release", ("deploy", {}), tools=["tools:deploy"]),
     **agent(
         "boss",
-        ["todo", {"agent": "release"}],
         ("todo", {"items": [{"text": "Ship", "status": "pending"}]}),
         ("release", {"task": "Ship it."}),
+        tools=["todo", {"agent": "release"}],
     ),
 }
 
@@ -40,9 +36,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def stack(module_stack):
     stack = module_stack(FILES)
-    worker = stack.spawn("worker")
-    stack.api()
-    stack.await_worker(worker)
+    stack.worker_and_api()
     return stack
 
 

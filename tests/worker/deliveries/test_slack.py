@@ -63,9 +63,7 @@ def slack(stand_in):
 @pytest.fixture(scope="module")
 def stack(module_stack, stand_in):
     stack = module_stack(FILES, stand_in.env)
-    stack.only_worker = stack.spawn("worker")
-    stack.api()
-    stack.await_worker(stack.only_worker)
+    stack.only_worker, _ = stack.worker_and_api()
     for name, groups in (("ann", ["sre"]), ("bob", ["sre"]), ("cy", [])):
         set_slack_id(stack.db, set_user(stack.db, name, groups=groups), f"U0{name.upper()}")
     return stack

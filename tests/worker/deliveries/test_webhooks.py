@@ -63,9 +63,7 @@ def stack(module_stack, receiver):
         "TARRY_PUBLIC_URL": "https://tarry.example/",
     }
     stack = module_stack(files, env)
-    stack.only_worker = stack.spawn("worker", "--concurrency", "1")
-    stack.api()
-    stack.await_worker(stack.only_worker)
+    stack.only_worker, _ = stack.worker_and_api("--concurrency", "1")
     return stack
 
 
@@ -228,9 +226,7 @@ def test_a_webhook_survives_a_killed_worker_and_a_flushed_redis(new_stack, recei
     files = agent("a", url=f"{receiver.url}/survivor", events=["run.created"])
     stack = new_stack(files, NO_PROXY | {"HOOK_SECRET": HOOK_SECRET})
     release = receiver.hang("/survivor")
-    first = stack.spawn("worker")
-    stack.api()
-    stack.await_worker(first)
+    first, _ = stack.worker_and_api()
     ann = stack.client("ann")
     in_flight = finished(ann, "a")
     until(lambda: receiver.at("/survivor"))

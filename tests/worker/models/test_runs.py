@@ -79,10 +79,7 @@ def stack(module_stack, far_end):
         for name, keys in agents.items()
     }
     stack = module_stack({"ours.py": CODE, **files}, env={"OUR_MODEL": KEY})
-    worker = stack.spawn("worker")
-    stack.api()
-    stack.await_worker(worker)
-    stack.working = worker
+    stack.working, _ = stack.worker_and_api()
     return stack
 
 
