@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from tarry.client.errors import Unavailable as Unavailable
     from tarry.client.errors import WaitTimeout as WaitTimeout
     from tarry.client.routes import AsyncClient as AsyncClient
-    from tarry.errors import TarryError as TarryError
     from tarry.definitions import Agent as Agent
+    from tarry.errors import TarryError as TarryError
     from tarry.functions import tool as tool
     from tarry.rules import Call as Call
     from tarry.rules import Rule as Rule

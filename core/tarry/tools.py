@@ -66,7 +66,7 @@ class ToolContext:
 
     @property
     def cancelled(self) -> bool:
-        """True once the run is stopping or the step has timed out."""
+        """True once the run is stopping, the step has timed out or its claim is lost."""
         return False
 
     @property
