@@ -58,7 +58,7 @@ def stack(module_stack):
     stack.mcp_port = port
     stack.api()
     stack.worker()
-    # On a busy machine the server may answer only after the worker has started.
+    # The server may answer only after the worker has started.
     until(lambda: len(stack.store.catalog.all_current()) == 5)
     return stack
 
