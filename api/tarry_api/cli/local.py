@@ -38,7 +38,8 @@ def dev(
 def demo(
     yes: Annotated[bool, Option("--yes", "-y", help="Approve without asking.")] = False,
     model: Annotated[
-        str | None, Option(metavar="M", help="A real model, such as openai:gpt-6.2-sol, in place of the script.")
+        str | None,
+        Option(metavar="M", help="A real model, such as openai:gpt-6.2-sol, in place of the script."),
     ] = None,
     base_url: Annotated[
         str | None, Option(metavar="URL", help="The OpenAI-compatible server that has that model.")
