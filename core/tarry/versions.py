@@ -79,6 +79,11 @@ class ToolSpec(Strict):
     # Who answers `ask_user` and `request_review`, and by when.
     answer: Rule = Rule()
 
+    @property
+    def gated(self) -> bool:
+        """Whether a call that meets no rule needs an approval."""
+        return self.effect != "read" and not self.trusted
+
     def masks(self, names: Iterable[str]) -> tuple[str, ...]:
         return () if self.show is None else tuple(name for name in names if name not in self.show)
 

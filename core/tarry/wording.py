@@ -1,9 +1,10 @@
 """How values are written for people, so that the terminal, the console and Slack agree."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tarry.resources import Interaction
+if TYPE_CHECKING:
+    from tarry.resources import Interaction
 
 
 def literal(value: Any, indent: int | None = None) -> str:
@@ -20,6 +21,6 @@ def argument_name(name: str) -> str:
     return name if name.isidentifier() else literal(name)
 
 
-def delegation(interaction: Interaction) -> str:
+def delegation(interaction: "Interaction") -> str:
     """The agents from the root run down to the one that asks: `boss > release`."""
     return " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])

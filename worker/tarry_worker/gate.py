@@ -91,7 +91,7 @@ def _rules(
     for version in versions:
         spec = version.tool[name]
         call = Call(name, args, spec.effect, spec.metadata)
-        default = None if spec.effect == "read" or spec.trusted else _DEFAULT
+        default = _DEFAULT if spec.gated else None
         found += [first_match(spec.approval, call, ctx) or default, first_match(version.approval, call, ctx)]
     for ancestor in ctx.claim.ancestors:
         if ancestor.name in project.unavailable:

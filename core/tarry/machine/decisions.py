@@ -1,6 +1,5 @@
 """A person's decision on an interaction: whether it counts, and what it does."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +8,7 @@ from tarry.machine import edits, interactions, steps, votes
 from tarry.machine.records import Actor, Decision, DecisionType, Interaction, Step, Vote
 from tarry.machine.transition import Transition
 from tarry.text import shorten
+from tarry.wording import as_text
 
 _VOTES = ("approve", "edit", "run_again")
 
@@ -119,7 +119,7 @@ def _last_edit(interaction: Interaction) -> str:
 
 
 def _spell(value: Any) -> str:
-    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 80)
+    return shorten(as_text(value), 80)
 
 
 def _edit(tx: Transition, interaction: Interaction, step: Step, ballot: Ballot) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from tarry.machine.records import Actor, EndState, InteractionStatus, Run, Step,
 from tarry.machine.transition import SYSTEM, Transition, is_audited
 from tarry.text import shorten
 from tarry.tools import Image
+from tarry.wording import as_text
 
 LONGEST_BACKOFF = 60
 LONGEST_RETRY_AFTER = 86400
@@ -143,7 +144,7 @@ def close_interaction(
 def excerpt(tx: Transition, step: Step, result: Any, limit: int) -> Any:
     """A result as the log holds it."""
     shown = tx.redact(result, step)
-    text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+    text = as_text(shown)
     return shown if len(text) <= limit else shorten(text, limit)
 
 

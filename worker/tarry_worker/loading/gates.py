@@ -89,7 +89,7 @@ def _gate(tool: ToolSpec) -> list[str]:
 
 
 def _default(tool: ToolSpec) -> Rule:
-    return Rule(action="allow" if tool.effect == "read" or tool.trusted else "ask")
+    return Rule(action="ask" if tool.gated else "allow")
 
 
 def _need(rule: Rule) -> str:
