@@ -1,6 +1,6 @@
 # Each target sets up what it needs in .venv. All it takes is Python 3.11 or later.
 PYTHON ?= python3
-JOBS ?= 2
+JOBS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
