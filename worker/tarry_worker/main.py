@@ -203,5 +203,7 @@ def _consumer_app(settings: Settings) -> Celery:
     )
     # With a receiver here, Celery leaves logging alone.
     signals.setup_logging.connect(lambda **_: None, weak=False)
+    # They concern pickle and late acks, and Tarry uses neither.
     warnings.simplefilter("ignore", SecurityWarning)
+    warnings.filterwarnings("ignore", r"\s*In Celery 5\.1 we introduced")
     return app
