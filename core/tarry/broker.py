@@ -62,7 +62,6 @@ class Broker:
     def __init__(self, url: str) -> None:
         self._app = celery_app(url, patience=PATIENCE)
         self._app.conf.broker_transport_options["max_retries"] = 0
-        self._app.conf.broker_pool_limit = 0
         self.redis = redis.Redis.from_url(url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE)
         self._idle: list[Any] = []
         self._resting_until = 0.0

@@ -1,6 +1,5 @@
 """A task: claim a step, work on it with no connection held, commit the outcome."""
 
-import logging
 import math
 import threading
 from collections.abc import Callable, Collection
@@ -20,8 +19,6 @@ from tarry_worker.leases import Leases
 from tarry_worker.models import Models
 from tarry_worker.project import Project
 from tarry_worker.tool_steps import ToolSteps
-
-log = logging.getLogger(__name__)
 
 # Told of a claim as its work begins. What it gives is called with the outcome and the step as committed.
 Watcher = Callable[[Claim, str], Callable[[outcomes.Outcome | None, Step | None], None]]

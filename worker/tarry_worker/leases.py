@@ -1,6 +1,5 @@
 """The heartbeat: renews the claims that this worker really holds, and learns which are no longer wanted."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,8 +9,6 @@ from tarry.errors import DatabaseAway
 from tarry.ids import new_id
 from tarry.store.database import Database
 from tarry_worker.claim import Claim
-
-log = logging.getLogger(__name__)
 
 # A row that is locked is being committed, or is renewed at the next beat.
 _RENEW = """
