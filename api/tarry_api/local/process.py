@@ -2,15 +2,14 @@
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGTERM
 from typing import Any
 
+from tarry import reaper
 from tarry.errors import SetupError
 
 START_TIMEOUT = 120
@@ -30,7 +29,7 @@ class Process:
         self.log_path = log_path
         self._last_signal = last_signal
         self._collected = False
-        _reaper()
+        reaper.start()
         with log_path.open("ab") as log:
             self._log_start = log.tell()
             # In a session of its own, Ctrl-C reaches only us, and we stop things in order.
@@ -38,7 +37,7 @@ class Process:
                 argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
             )
         self.pid = self._child.pid
-        self._tell_reaper(last_signal)
+        reaper.watch(self.pid, last_signal)
 
     @property
     def log(self) -> str:
@@ -70,7 +69,7 @@ class Process:
             self._collected = True
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, SIGKILL)  # whatever it started and left behind
-            self._tell_reaper(0)
+            reaper.forget(self.pid)
         return status
 
     def terminate(self) -> None:
@@ -90,25 +89,3 @@ class Process:
             self.wait(patience)
         except subprocess.TimeoutExpired:
             self.kill()
-
-    def _tell_reaper(self, last_signal: int) -> None:
-        os.write(_reaper(), b"%d %d\n" % (self.pid, last_signal))
-
-
-@cache
-def _reaper() -> int:
-    """Start this process's one reaper, and give the pipe to it."""
-    theirs, ours = os.pipe()
-    os.posix_spawn(
-        sys.executable,
-        [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))],
-        os.environ,
-        file_actions=[
-            (os.POSIX_SPAWN_DUP2, theirs, 0),
-            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ],
-        setpgroup=0,
-    )
-    os.close(theirs)
-    return ours

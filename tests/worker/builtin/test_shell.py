@@ -1,6 +1,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -56,6 +57,21 @@ def test_cancelling_kills_the_whole_group(sh, tmp_path):
 def test_a_background_process_does_not_outlive_its_command(sh, tmp_path):
     assert sh('"$PY" stubborn.py >/dev/null 2>&1 & until [ -e pid ]; do sleep 0.05; done')["exit_code"] == 0
     until(lambda: released(tmp_path / "lock"))
+
+
+def test_a_command_does_not_outlive_a_worker_that_is_killed(sh, tmp_path):
+    line = f"'{sys.executable}' stubborn.py & wait"
+    code = f"from tarry_worker.builtin.shell import *; run(['sh', '-c', {line!r}], Path(), {{}}, 60, bool)"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as worker:
+        try:
+            until((tmp_path / "pid").exists)
+        finally:
+            worker.kill()
+    try:
+        until(lambda: released(tmp_path / "lock"), timeout=10)
+    finally:
+        if not released(tmp_path / "lock"):
+            os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
 
 
 def test_a_timeout_is_not_reported_as_nothing_happened(sh):

@@ -1,4 +1,4 @@
-"""`run_command`: a shell command in its own process group, which does not outlive its step."""
+"""`run_command`: a shell command in its own process group, which outlives neither its step nor its worker."""
 
 import os
 import selectors
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from tarry import reaper
 from tarry.durations import spell
 from tarry.functions import FunctionTool
 from tarry.tools import Tool, ToolError
@@ -77,6 +78,7 @@ def run(
 
 class _Group:
     def __init__(self, words: list[str], cwd: Path, env: dict[str, str]) -> None:
+        reaper.start()
         self.leader = subprocess.Popen(
             words,
             cwd=cwd,
@@ -86,6 +88,7 @@ class _Group:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        reaper.watch(self.leader.pid)
         assert self.leader.stdout
         self._pipe = self.leader.stdout
         self._selector = selectors.PollSelector()
@@ -112,6 +115,7 @@ class _Group:
             deadline = time.monotonic() + GRACE
             while not self._gone() and time.monotonic() < deadline:
                 self.read()
+        reaper.forget(self.leader.pid)
         self._pipe.close()
         return self._gone()
 
