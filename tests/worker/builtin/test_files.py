@@ -65,12 +65,26 @@ def test_listing_and_searching_skip_links_that_lead_out(use):
     assert use("search_files", query="needle", pattern="*.txt") == "No matches."
 
 
+@pytest.mark.parametrize("pattern", ["src/**/*.py", "./src/*.py", "**/src/**/a.py"])
+def test_a_glob_finds_files_at_any_depth_including_none(use, root, pattern):
+    write(root, {"src/deep/a.py": "", "other/a.py": ""})
+    assert use("list_files", pattern=pattern) == "src/a.py\nsrc/deep/a.py"
+
+
+def test_a_read_only_file_is_not_replaced(use, root):
+    (root / "src/a.py").chmod(0o444)
+    with pytest.raises(ToolError, match="read-only"):
+        use("write_file", path="src/a.py", content="x")
+    assert "needle" in (root / "src/a.py").read_text()
+
+
 def test_the_projects_own_settings_are_out_of_reach(tmp_path):
     files = {".env": "KEY=needle", ".tarry/env": "KEY=needle"}
     with loaded(tmp_path, files | agent("a", tools=["read_file", "search_files"], workspace=".")) as project:
         read, search = (project.agents["a"].tools[name] for name in ("read_file", "search_files"))
         assert search.body(ToolContext(), {"query": "needle"}) == "No matches."
-        for path in files:
+        # On macOS, these name the same files.
+        for path in [*files, *map(str.upper, files)]:
             with pytest.raises(ToolError, match="own settings"):
                 read.body(None, {"path": path})
 

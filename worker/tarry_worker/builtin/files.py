@@ -118,11 +118,13 @@ class Files:
             return f"This replaces a file that cannot be shown: {error}"
 
     def _matching(self, ctx: ToolContext, path: str, pattern: str) -> Iterator[str]:
-        pattern = pattern.removeprefix("**/")
+        # To fnmatch a star crosses folders, but `**/` stands for at least one.
+        pattern = pattern.removeprefix("./").removeprefix("**/")
+        patterns = {pattern, pattern.replace("/**/", "/")}
         for file in self._folder.walk(path):
             if ctx.cancelled:
                 raise ToolError("The search was stopped.")
-            if fnmatchcase(file, pattern) or fnmatchcase(file, f"*/{pattern}"):
+            if any(fnmatchcase(f"/{file}", f"*/{one}") for one in patterns):
                 yield file
 
     def _search(self, query: str, files: Iterable[str]) -> Iterator[str]:

@@ -16,7 +16,12 @@ from tarry.tools import ToolError
 
 MAX_FILE_BYTES = 2_000_000
 # Normalised before rules see it, so that a pattern for `notes/` does not match `notes/../keys`.
-RelativePath = Annotated[str, Field(max_length=1024), AfterValidator(lambda path: posixpath.normpath(path))]
+# The format lets loading refuse a rule on `./keys`, which no call would meet.
+RelativePath = Annotated[
+    str,
+    Field(max_length=1024, json_schema_extra={"format": "path"}),
+    AfterValidator(lambda path: posixpath.normpath(path)),
+]
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Folder:
         with explained(path):
             if real == self.root or (real.exists() and not real.is_file()):
                 raise ToolError(f"{path} is not a regular file.")
+            if real.exists() and not real.stat().st_mode & 0o222:
+                raise ToolError(f"{path} is read-only.")
             real.parent.mkdir(parents=True, exist_ok=True)
             draft = real.with_name(f".tarry-{secrets.token_hex(8)}")
             try:
@@ -91,7 +98,10 @@ class Folder:
                     yield file.relative_to(self.root).as_posix()
 
     def _holds(self, real: Path) -> bool:
-        return real.is_relative_to(self.root) and not any(map(real.is_relative_to, self.private))
+        # Where the file system ignores case, as on macOS, `.ENV` opens `.env`.
+        folded = Path(str(real).casefold())
+        hidden = any(folded.is_relative_to(str(path).casefold()) for path in self.private)
+        return real.is_relative_to(self.root) and not hidden
 
 
 @contextmanager
