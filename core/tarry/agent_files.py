@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tarry.definitions import Agent
-from tarry.documents import Document, Location, suggest
+from tarry.documents import Document, Location
 from tarry.errors import DefinitionError
+from tarry.wording import suggest
 
 _WANTED = {
     "string_type": "must be text. Put it in quotes",

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from tarry.durations import Duration
 from tarry.imports import path_of
-from tarry.rules import Count, Effect, Rule
+from tarry.rules import Count, Effect, Groups, Rule
 from tarry.versions import Compaction, Limits, ModelSpec, Strict
 
 T = TypeVar("T")
@@ -88,12 +88,6 @@ def _limits(value: Any) -> Any:
     return value
 
 
-def _check_model(spec: ModelSpec) -> ModelSpec:
-    if not all(re.fullmatch(r"(?!\d)\w+", name) for name in (spec.api_key_env, spec.base_url_env) if name):
-        raise ValueError("api_key_env and base_url_env take the name of a variable, not its value")
-    return spec
-
-
 # One item may stand for a list of one.
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Name = Annotated[str, _shaped(TOOL_NAME, "up to 64 letters, digits, _ and -, starting with a letter")]
@@ -142,7 +136,7 @@ class ToolEntry(ToolKeys):
     prefix: Name | None = None
     only: Words | None = None
     tools: dict[str, ToolKeys] = Field(default_factory=dict)
-    approvers: Many[str] = ()
+    approvers: Groups = ()
     expires_after: Duration | None = None
     on_expiry: Literal["continue", "stop"] = "continue"
     on_reject: Literal["continue", "stop"] = "continue"
@@ -208,7 +202,7 @@ class Agent(Strict):
     name: Name
     description: str = ""
     instructions: str = ""
-    model: Annotated[ModelSpec, BeforeValidator(_model), AfterValidator(_check_model)]
+    model: Annotated[ModelSpec, BeforeValidator(_model)]
     tools: Many[ToolEntry] = ()
     approval: Approval = ()
     limits: Annotated[Limits, BeforeValidator(_limits)] = Limits()

@@ -3,9 +3,8 @@
 Scalars follow YAML 1.2, so `no`, `010` and `1:30` stay text where YAML 1.1 would make them false, 8 and 90.
 """
 
-import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -124,14 +123,6 @@ class Document:
         if _INTEGER.fullmatch(text):
             return int(text)
         return float(text) if _FLOAT.fullmatch(text) else text
-
-
-def suggest(word: object, known: Iterable[str], plural: str = "choices") -> str:
-    """The end of an error about a name that does not exist."""
-    names = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(str(word).lower(), names, 1):
-        return f"Did you mean {names[close[0]]!r}?"
-    return f"The {plural} are: {', '.join(names.values())}." if names else f"There are no {plural}."
 
 
 def syntax_fault(error: yaml.MarkedYAMLError) -> str:

@@ -1,6 +1,7 @@
 """Finds users' code by the `module:name` paths in a definition."""
 
 import pkgutil
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -17,4 +18,14 @@ def resolve(path: str) -> Any:
 
 def path_of(value: Any) -> Any:
     """The path of a function or class, for definitions written in Python. Anything else is left as it is."""
-    return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else value
+    if not hasattr(value, "__qualname__"):
+        return value
+    path = f"{value.__module__}:{value.__qualname__}"
+    # Only the path is kept. A wrapper bears the name of what it wraps, which would run in its place.
+    with suppress(ImportError, AttributeError, ValueError):
+        if pkgutil.resolve_name(path) == value:
+            return path
+    raise ValueError(
+        f"must be found by its own name, and {path} is another object or none. "
+        "Give it a name at the top of a module, and write that as module:name"
+    )

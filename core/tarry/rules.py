@@ -18,14 +18,15 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _not_boolean(value: Any) -> Any:
+def not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a valid integer")
     return value
 
 
 # Pydantic alone would read true as 1.
-Count = Annotated[int, BeforeValidator(_not_boolean)]
+Count = Annotated[int, BeforeValidator(not_boolean)]
+Groups = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class Rule(BaseModel):
@@ -36,7 +37,7 @@ class Rule(BaseModel):
     when: dict[str, JsonValue] | None = None
     policy: Annotated[str | None, BeforeValidator(path_of)] = None
     action: Literal["allow", "ask", "deny"] = "ask"
-    approvers: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    approvers: Groups = ()
     quorum: Count = Field(default=1, ge=1, le=100)
     self_approval: bool = True
     decisions: tuple[ApprovalDecision, ...] = ("approve", "edit", "reject", "revise")

@@ -1,6 +1,8 @@
-"""How values are written for people, so that the terminal, the console and Slack agree."""
+"""How values and names are written for people, so that the terminal, the console and Slack agree."""
 
 import json
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,3 +26,18 @@ def argument_name(name: str) -> str:
 def delegation(interaction: "Interaction") -> str:
     """The agents from the root run down to the one that asks: `boss > release`."""
     return " > ".join([*(each.agent for each in interaction.ancestry), interaction.agent])
+
+
+def guess(word: object, known: Iterable[str]) -> str:
+    """A question about the known name that is nearest to the word. Empty if none is near."""
+    names = {name.lower(): name for name in known}
+    close = get_close_matches(str(word).lower(), names, 1)
+    return f"Did you mean {names[close[0]]!r}?" if close else ""
+
+
+def suggest(word: object, known: Iterable[str], plural: str = "choices") -> str:
+    """The end of an error about a name that does not exist."""
+    names = dict.fromkeys(known)
+    if not names:
+        return f"There are no {plural}."
+    return guess(word, names) or f"The {plural} are: {', '.join(names)}."

@@ -33,6 +33,7 @@ async def async_three(a, b, c): ...
 """
 HEAD = "name: a\nmodel: {script: [hi]}\n"
 DEPLOY = HEAD + "tools:\n  - use: tools:deploy\n"
+FILES = HEAD + "workspace: work\ntools:\n  - use: read_file\n    approval: "
 
 
 @pytest.fixture
@@ -109,6 +110,10 @@ REFUSED = [
     (DEPLOY + "    name: " + "x" * 65, 5, "up to 64 letters"),
     (DEPLOY + "  - tools:deploy", 5, "two tools are named 'deploy'"),
     (DEPLOY + "    name: read_result", 3, "two tools are named 'read_result'"),
+    (HEAD + "tools:\n  - use: ask_user\n    approvers: sre, ops", 5, "list: [sre, ops]"),
+    (FILES + "{when: {path: ./keys.txt}, action: deny}", 6, "spell './keys.txt' as 'keys.txt'"),
+    (FILES + "{when: {path: [a, keys/]}, action: deny}", 6, "spell 'keys/' as 'keys'"),
+    (HEAD + "skills: ~nobody-at-all/x", 3, "must be a folder of folders"),
     (HEAD + "tools: [read_file]", 3, "Add `workspace:"),
     (HEAD + "tools: [{use: memory, effect: read}]", 3, "belongs to one tool"),
     (HEAD + "tools: [{use: memory, tools: {forgte: {approval: ask}}}]", 3, "Did you mean 'forget'?"),
@@ -236,6 +241,11 @@ def test_an_agents_rule_may_name_an_argument_of_a_childs_tool(load):
     assert (tool.trusted, tool.parallel, tool.parameters["required"]) == (True, True, ["task"])
 
 
+def test_a_built_in_that_is_declared_unsafe_is_gated(load):
+    version = load(HEAD + "tools: [{use: memory, tools: {forget: {effect: unsafe}}}]")
+    assert (version.tool["forget"].gated, version.tool["remember"].gated) == (True, False)
+
+
 def test_a_slack_target_that_gets_cards_also_gets_their_updates(load):
     [slack] = load(HEAD + "notify: [slack: {channel: x, events: [interaction.opened]}]").subscribers
     assert slack.events == ("interaction.opened", "interaction.decided", "interaction.closed")
@@ -259,6 +269,12 @@ agent = tarry.Agent(
     approval={"policy": tools.policy},
 )
 """
+# Stored by its name, this policy would run as the one that it wraps.
+WRAPPED = """
+import functools, tarry, tools
+strict = functools.wraps(tools.policy)(lambda call, ctx: tarry.Rule(action="deny"))
+agent = tarry.Agent(name="a", model={"script": ["hi"]}, approval={"policy": strict})
+"""
 
 
 def test_an_agent_in_python_is_the_same_version_as_in_yaml(load, tmp_path):
@@ -274,6 +290,7 @@ def test_an_agent_in_python_is_the_same_version_as_in_yaml(load, tmp_path):
     [
         (PYTHON % "when={'evn': 1}", "agents/a.py: .*Did you mean 'env'"),
         (PYTHON.replace("context", "contxt") % "quorum=2", "agents/a.py:2: unknown key 'contxt'"),
+        (WRAPPED, "agents/a.py:3: .*tools:policy is another object"),
         ("x = 1", "agents/a.py: must define `agent"),
     ],
 )

@@ -1,6 +1,5 @@
 """A project: the agents of one folder, loaded and checked."""
 
-import graphlib
 import importlib
 import sys
 from dataclasses import dataclass
@@ -8,11 +7,12 @@ from pathlib import Path
 
 from tarry.agent_files import read_agent
 from tarry.definitions import Agent
-from tarry.documents import Document, suggest
+from tarry.documents import Document
 from tarry.errors import DefinitionError
 from tarry.tools import Tool
 from tarry.versions import Version
 from tarry_worker.loading.approvals import check_conditions
+from tarry_worker.loading.families import families
 from tarry_worker.loading.sources import Sources
 from tarry_worker.loading.toolbox import Toolbox
 from tarry_worker.loading.versioning import make_version
@@ -32,6 +32,7 @@ class Project:
         self.unavailable: dict[str, str] = {}
         self.documents: dict[str, Document] = {}
         self._written: dict[str, Agent] = {}
+        self._families: dict[str, list[str]] = {}
         self._sources = Sources(directory, self._written)
 
     def reload_unavailable(self) -> list[Deployed]:
@@ -61,33 +62,7 @@ class Project:
             if first := self.documents.get(agent.name):
                 raise document.error(("name",), f"{first.name} also defines an agent named {agent.name!r}")
             self._written[agent.name], self.documents[agent.name] = agent, document
-
-    def _children_first(self) -> list[str]:
-        for name, agent in self._written.items():
-            for index, entry in enumerate(agent.tools):
-                if entry.agent and entry.agent not in self._written:
-                    cause = (
-                        f"there is no agent {entry.agent!r}. {suggest(entry.agent, self._written, 'agents')}"
-                    )
-                    raise self.documents[name].error(("tools", index), cause)
-        try:
-            return list(
-                graphlib.TopologicalSorter({n: self._children(n) for n in self._written}).static_order()
-            )
-        except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-            index = [entry.agent for entry in self._written[cycle[0]].tools].index(cycle[1])
-            cause = f"agents delegate in a cycle: {' -> '.join(cycle)}"
-            raise self.documents[cycle[0]].error(("tools", index), cause) from None
-
-    def _children(self, name: str) -> list[str]:
-        return [entry.agent for entry in self._written[name].tools if entry.agent]
-
-    def _descendants(self, name: str) -> list[str]:
-        found = self._children(name)
-        for child in found:
-            found += [one for one in self._children(child) if one not in found]
-        return found
+        self._families = families(self._written, self.documents)
 
     def _deploy(self, name: str) -> None:
         agent, document = self._written[name], self.documents[name]
@@ -97,16 +72,14 @@ class Project:
         if toolbox.unavailable:
             self.unavailable = self.unavailable | {name: toolbox.unavailable}
             return
-        # An agent's own rules also bind the runs below it.
-        below = self._descendants(name)
-        if all(child in self.agents for child in below):
-            covered = [
-                *version.tools,
-                *(tool for child in below for tool in self.agents[child].version.tools),
-            ]
-            check_conditions(agent.approval, covered, document, ("approval",))
         # Replaced, not changed: other threads are reading them.
-        self.agents = self.agents | {name: Deployed(version, toolbox.tools)}
+        agents = self.agents | {name: Deployed(version, toolbox.tools)}
+        # An agent's own rules also bind the runs below it, so they are checked when its family is whole.
+        for head, family in self._families.items():
+            if name in family and all(one in agents for one in family):
+                covered = [tool for one in family for tool in agents[one].version.tools]
+                check_conditions(self._written[head].approval, covered, self.documents[head], ("approval",))
+        self.agents = agents
         self.unavailable = {other: cause for other, cause in self.unavailable.items() if other != name}
 
 
@@ -118,9 +91,8 @@ def load_project(directory: Path) -> Project:
     importlib.invalidate_caches()
     try:
         project._read()
-        order = project._children_first()
         project._sources.start_servers()
-        for name in order:
+        for name in project._families:
             project._deploy(name)
     except BaseException:
         project.close()

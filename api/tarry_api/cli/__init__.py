@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from tarry.errors import DefinitionError, SetupError, TarryError
 from tarry.text import reveal
+from tarry.wording import guess
 from tarry_api.cli.listing import COMMANDS, SECTIONS
 
 _PLAIN: dict[str, Any] = {
@@ -24,10 +25,7 @@ _PLAIN: dict[str, Any] = {
 class LazyGroup(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
-            from difflib import get_close_matches
-
-            guess = "".join(f" Did you mean {name!r}?" for name in get_close_matches(cmd_name, COMMANDS, 1))
-            ctx.fail(f"There is no command {cmd_name!r}.{guess}")
+            ctx.fail(f"There is no command {cmd_name!r}. {guess(cmd_name, COMMANDS)}")
         target = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
         holder = typer.Typer(**_PLAIN)
         if isinstance(target, typer.Typer):

@@ -14,7 +14,7 @@ from tarry.client import Client
 from tarry.client.errors import Conflict, Forbidden, InvalidRequest, Unavailable
 from tarry.errors import TarryError
 from tarry.resources import Event, Interaction, Run
-from tarry.wording import as_text
+from tarry.wording import as_text, suggest
 from tarry_api.cli.cards import emit_card
 from tarry_api.cli.feed import feed
 from tarry_api.cli.narration import Narrator
@@ -37,7 +37,7 @@ def chat(
     """
     with Client() as client:
         if agent not in (names := [each.name for each in client.agents()]):
-            raise TarryError(f"There is no agent {agent!r}. The agents are: {', '.join(names) or 'none'}.")
+            raise TarryError(f"There is no agent {agent!r}. {suggest(agent, names, 'agents')}")
         talk = Chat(client, agent, conversation or f"chat_{uuid.uuid4().hex[:12]}", as_json)
         try:
             return talk.converse() if talk.interactive else talk.read_lines()

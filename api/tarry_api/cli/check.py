@@ -9,14 +9,13 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
-from tarry.documents import suggest
 from tarry.errors import TarryError
 from tarry.settings import read_settings
 from tarry.store.schema import current_database
 from tarry.text import clean
 from tarry.tools import ToolContext
 from tarry.versions import DEFAULT_QUEUE
-from tarry.wording import as_text
+from tarry.wording import as_text, suggest
 from tarry_api.cli.options import Json
 from tarry_api.cli.terminal import count, emit, emit_json, facts, note, plain, table
 

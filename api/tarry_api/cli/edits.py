@@ -2,22 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from tarry.errors import TarryError
 from tarry.resources import Interaction
+from tarry.schemas import JSON_TYPES, forms_of, takes_unlisted, types_of
 from tarry.text import clean
-
-_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
+from tarry.wording import suggest
 
 
 def edited(interaction: Interaction, settings: Mapping[str, str]) -> dict[str, Any]:
@@ -29,11 +20,11 @@ def edited(interaction: Interaction, settings: Mapping[str, str]) -> dict[str, A
     for name, text in settings.items():
         if name in interaction.masked:
             raise TarryError(f"The argument {name!r} is masked, so it cannot be edited.")
-        if name not in known and not schema.get("additionalProperties"):
-            close = get_close_matches(name, known, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(map(repr, known))}."
+        if name not in known and not takes_unlisted(schema):
+            hint = suggest(name, known, "arguments")
             raise TarryError(f"{interaction.tool} has no argument {name!r}. {hint}")
-        args[name] = _typed(name, text, _types(properties.get(name), schema), args.get(name))
+        types = {kind for form in forms_of(properties.get(name), schema) for kind in types_of(form)}
+        args[name] = _typed(name, text, types, args.get(name))
     return args
 
 
@@ -50,20 +41,5 @@ def _typed(name: str, text: str, types: set[str], current: Any) -> Any:
     if value is None and "null" in types:
         return None
     # Text will do, so `version=1.10` stays text, unless the argument now holds another type that also fits.
-    fits = not types or _TYPES[type(value)] in types or (type(value) is int and "number" in types)
+    fits = not types or JSON_TYPES[type(value)] in types or (type(value) is int and "number" in types)
     return value if fits and not isinstance(value, str) and not isinstance(current, str) else text
-
-
-def _types(schema: Any, root: dict[str, Any], depth: int = 0) -> set[str]:
-    """The JSON types that a schema admits. Empty if it does not say."""
-    if not isinstance(schema, dict) or depth > 8:
-        return set()
-    declared = schema.get("type", [])
-    types = {declared} if isinstance(declared, str) else set(declared)
-    values = [schema["const"]] if "const" in schema else schema.get("enum", [])
-    branches = [branch for key in ("anyOf", "oneOf", "allOf") for branch in schema.get(key, [])]
-    if "$ref" in schema:
-        branches.append(root.get("$defs", root.get("definitions", {})).get(schema["$ref"].rpartition("/")[2]))
-    return types.union(
-        (_TYPES[type(value)] for value in values), *(_types(branch, root, depth + 1) for branch in branches)
-    )

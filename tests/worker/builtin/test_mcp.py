@@ -10,9 +10,9 @@ import pytest
 
 from tarry.errors import DefinitionError
 from tarry_api.local.ports import free_port
-from tarry_worker.builtin.mcp_tools import provider_names
+from tarry_worker.builtin.mcp_tools import _Arguments, provider_names
 from tests.support import mcp_server
-from tests.support.projects import loaded
+from tests.support.projects import loaded, write
 from tests.support.scripts import agent, calls, decide, play
 from tests.support.stack import until
 
@@ -168,6 +168,21 @@ def test_a_server_that_cannot_start_holds_back_only_its_agent(tmp_path, server, 
         assert (list(project.agents), project.reload_unavailable()) == (["b"], [])
         assert project.unavailable["a"].startswith("agents/a.yaml:1: ")
         assert cause in project.unavailable["a"]
+
+
+def test_a_parents_rule_is_checked_when_its_childs_server_comes_up(tmp_path):
+    child = agent("child", tools=[{"mcp": {"command": ["python", "server.py"]}}])
+    misspelt = {"when": {"stat": "closed"}, "action": "deny"}
+    with loaded(tmp_path, child | agent("parent", tools=[{"agent": "child"}], approval=misspelt)) as project:
+        write(tmp_path, SERVER)
+        until(lambda: project.reload_unavailable() or "parent.yaml" in project.unavailable["child"])
+        assert list(project.agents) == ["parent"]
+        assert "Did you mean 'state'?" in project.unavailable["child"]
+
+
+@pytest.mark.parametrize("others", [True, {}, {"type": "integer"}])
+def test_a_schema_that_takes_other_arguments_gets_them(others):
+    assert _Arguments({"properties": {}, "additionalProperties": others}).validate({"x": 1}) == {"x": 1}
 
 
 def test_names_are_mapped_to_distinct_ones_that_providers_accept():

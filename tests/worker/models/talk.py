@@ -16,14 +16,14 @@ from tarry.machine.outcomes import Compacted, Overflowed, Replied
 from tarry.machine.records import Conversation, Message, Run, Step
 from tarry.settings import Settings
 from tarry.versions import ToolSpec, Version
-from tarry_worker.builtin.results import READ_RESULT
+from tarry_worker.builtin.results import read_result
 from tarry_worker.claim import Claim, StepContext
 from tarry_worker.models import Models
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TOOLS = (
     ToolSpec(name="look", parameters={"type": "object", "properties": {"at": {"type": "string"}}}),
-    ToolSpec(name=READ_RESULT.name, parameters=READ_RESULT.schema),
+    ToolSpec(name=read_result.name, parameters=read_result.schema),
 )
 
 
@@ -119,4 +119,4 @@ class Talk:
         return outcome
 
     def read_result(self, **args):
-        return READ_RESULT.body(self.context(), READ_RESULT.validate(args))
+        return read_result.body(self.context(), read_result.validate(args))

@@ -14,6 +14,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from mcp import MCPError, types
 from referencing import Registry
 
+from tarry.schemas import takes_unlisted
 from tarry.text import clean, clean_text
 from tarry.tools import Args, Image, InvalidArguments, Retry, Tool, ToolError
 from tarry_worker.builtin.mcp_servers import Server, ServerDown
@@ -94,8 +95,7 @@ class _Arguments:
         self._validator = kind(schema, registry=Registry())
         self._properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
         self._defaults = self._usable_defaults()
-        opens = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
-        self._closed = "properties" in schema and not any(map(schema.get, opens))
+        self._closed = not takes_unlisted(schema)
 
     def validate(self, args: Args) -> Args:
         if self._closed and (unknown := [name for name in args if name not in self._properties]):

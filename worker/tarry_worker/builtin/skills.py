@@ -11,11 +11,12 @@ from pathlib import Path
 
 import yaml
 
-from tarry.documents import suggest, syntax_fault
+from tarry.documents import syntax_fault
 from tarry.errors import DefinitionError
 from tarry.functions import FunctionTool
 from tarry.text import clean_text
 from tarry.tools import Tool, ToolError
+from tarry.wording import suggest
 from tarry_worker.builtin.folders import Folder, RelativePath
 
 _PARTS = re.compile(

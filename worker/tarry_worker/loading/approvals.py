@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from tarry.documents import Document, Location, suggest
+from tarry.documents import Document, Location
 from tarry.rules import Rule
 from tarry.versions import ToolSpec
+from tarry.wording import suggest
 from tarry_worker.loading.code import find_function
 from tarry_worker.loading.whens import fault_in
 

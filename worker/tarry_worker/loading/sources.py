@@ -1,15 +1,16 @@
 """Where the tools of an entry under `tools:` come from: code, a child agent, Tarry or an MCP server."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tarry.definitions import Agent, McpServer, ToolEntry
-from tarry.documents import suggest
 from tarry.errors import DefinitionError
 from tarry.functions import FunctionTool
 from tarry.tools import Tool
+from tarry.wording import suggest
 from tarry_worker.builtin import notes, waiting
 from tarry_worker.builtin.files import FILE_TOOLS, Files
 from tarry_worker.builtin.folders import Folder
@@ -92,4 +93,4 @@ class Sources:
         return [tool]
 
     def folder(self, written: str) -> Path:
-        return (self.directory / Path(written).expanduser()).resolve()
+        return Path(os.path.realpath(self.directory / os.path.expanduser(written)))

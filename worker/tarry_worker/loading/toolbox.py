@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tarry.definitions import TOOL_NAME, Agent, ToolEntry, ToolKeys
-from tarry.documents import Document, Location, suggest
+from tarry.documents import Document, Location
 from tarry.rules import Rule
 from tarry.tools import Tool
 from tarry.versions import ToolSpec
-from tarry_worker.builtin.results import READ_RESULT
+from tarry.wording import suggest
+from tarry_worker.builtin.results import read_result
 from tarry_worker.builtin.skills import skills_tool
 from tarry_worker.loading.approvals import check_conditions, check_rules, check_show
 from tarry_worker.loading.sources import Sources, Unavailable
@@ -52,7 +53,7 @@ class Toolbox:
             with self.document.blame(("skills",)):
                 skills = skills_tool(self.sources.folder(self.agent.skills), self.sources.directory)
             self._add(skills, {}, ("skills",))
-        self._add(READ_RESULT, {}, ("tools",))
+        self._add(read_result, {}, ("tools",))
 
     def _add_entry(self, entry: ToolEntry, found: dict[str, Tool], at: Location) -> None:
         named = [(("tools", name), name) for name in entry.tools]
@@ -90,7 +91,7 @@ class Toolbox:
             max_attempts=tool.max_attempts,
             parallel=tool.parallel,
             metadata=tool.metadata,
-            trusted=tool.trusted,
+            trusted=tool.trusted and tool.effect != "unsafe",
             reconciles=tool.reconciler is not None,
             answer=Rule(**{key: keys[key] for key in keys.keys() & _ANSWER_KEYS}),
             **{key: keys[key] for key in keys.keys() & {"queue", "show", "approval"}},

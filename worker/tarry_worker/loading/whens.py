@@ -9,16 +9,17 @@ from uuid import UUID
 
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import TypeAdapter, ValidationError
+from referencing import Registry
 
 from tarry.conditions import DECIMAL, KEYWORDS, NEEDS
-from tarry.documents import suggest
-from tarry.wording import literal
+from tarry.schemas import JSON_TYPES, Schema, forms_of, types_of
+from tarry.wording import literal, suggest
 
-_ANY = {"string", "number", "boolean", "null", "array", "object"}
+_ANY = set(JSON_TYPES.values())
 _RESPELT: dict[str | None, type] = {"uuid": UUID, "uuid4": UUID, "date-time": datetime, "path": Path}
 
 
-def fault_in(condition: Any, argument: Any, root: dict[str, Any]) -> str | None:
+def fault_in(condition: Any, argument: Any, root: Schema) -> str | None:
     if not isinstance(condition, dict):
         condition = {"enum": condition if isinstance(condition, list) else [condition]}
     try:
@@ -28,13 +29,14 @@ def fault_in(condition: Any, argument: Any, root: dict[str, Any]) -> str | None:
     return next(_faults(condition, argument, root), None)
 
 
-def _faults(condition: Any, argument: Any, root: dict[str, Any]) -> Iterator[str]:
+def _faults(condition: Any, argument: Any, root: Schema) -> Iterator[str]:
     if isinstance(condition, bool):
         return
     if not condition or condition.get("enum") == []:
         yield "the condition is empty"
-    forms = _forms(argument, root)
-    types = {kind for form in forms for kind in _types(form)}
+    # As text, "100" would miss a Decimal that is spelled "100.00".
+    forms = [form for form in forms_of(argument, root) if form.get("pattern") != DECIMAL]
+    types = _types(*forms)
     for keyword, wanted in condition.items():
         if keyword not in KEYWORDS:
             yield f"unknown schema keyword {keyword!r}. {suggest(keyword, KEYWORDS, 'keywords')}"
@@ -58,7 +60,7 @@ def _faults(condition: Any, argument: Any, root: dict[str, Any]) -> Iterator[str
             )
 
 
-def _field_faults(wanted: dict[str, Any], forms: list[dict[str, Any]], root: dict[str, Any]) -> Iterator[str]:
+def _field_faults(wanted: dict[str, Any], forms: list[Schema], root: Schema) -> Iterator[str]:
     objects = _of("object", forms)
     known = {name: field for form in objects for name, field in form.get("properties", {}).items()}
     for name, inner in wanted.items():
@@ -67,12 +69,11 @@ def _field_faults(wanted: dict[str, Any], forms: list[dict[str, Any]], root: dic
         yield from _faults(inner, known.get(name, {}), root)
 
 
-def _value_faults(value: Any, forms: list[dict[str, Any]], root: dict[str, Any]) -> Iterator[str]:
-    validator = Draft202012Validator(root, format_checker=Draft202012Validator.FORMAT_CHECKER)
-    if fitting := [form for form in forms if validator.evolve(schema=form).is_valid(value)]:
+def _value_faults(value: Any, forms: list[Schema], root: Schema) -> Iterator[str]:
+    if fitting := [form for form in forms if _fits(value, form, root)]:
         yield from _spelling_faults(value, fitting[0].get("format"))
         return
-    types = {kind for form in forms for kind in _types(form)}
+    types = _types(*forms)
     if choices := [str(choice) for form in forms for choice in form.get("enum", ())]:
         hint = suggest(value, choices)
     elif "array" in types and not isinstance(value, list):
@@ -99,28 +100,21 @@ def _spelling_faults(value: Any, format: str | None) -> Iterator[str]:
             yield f"a call would spell {value!r} as {spelt!r}. Write that"
 
 
-def _forms(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
-    """The alternatives of a schema, with references followed."""
-    if not isinstance(schema, dict) or depth > 16:
-        return [{}]
-    if "$ref" in schema:
-        target = root.get("$defs", root.get("definitions", {})).get(schema["$ref"].rpartition("/")[2])
-        return _forms(target, root, depth + 1)
-    options = schema.get("anyOf") or schema.get("oneOf")
-    if not options:
-        return [schema]
-    forms = [form for option in options for form in _forms(option, root, depth + 1)]
-    # As text, "100" would miss a Decimal that is spelled "100.00".
-    return [form for form in forms if form.get("pattern") != DECIMAL]
+def _fits(value: Any, form: Schema, root: Schema) -> bool:
+    # An empty registry, so that a `$ref` to a URL is never fetched.
+    validator = Draft202012Validator(
+        root, registry=Registry(), format_checker=Draft202012Validator.FORMAT_CHECKER
+    )
+    try:
+        return validator.evolve(schema=form).is_valid(value)
+    except Exception:
+        # An MCP server's schema may be broken, or of an older draft. That is no fault of the rule.
+        return True
 
 
-def _types(form: dict[str, Any]) -> set[str]:
-    written = form.get("type", _ANY)
-    return {
-        "number" if kind == "integer" else kind
-        for kind in ([written] if isinstance(written, str) else written)
-    }
+def _types(*forms: Schema) -> set[str]:
+    return {"number" if kind == "integer" else kind for form in forms for kind in types_of(form) or _ANY}
 
 
-def _of(kind: str, forms: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _of(kind: str, forms: list[Schema]) -> list[Schema]:
     return [form for form in forms if kind in _types(form)]
