@@ -48,16 +48,17 @@ class IdentityProvider:
             "TARRY_OIDC_CLIENT_SECRET": SECRET,
         }
 
-    def rotate(self):
-        self.key = ECKey.generate_key("P-256", auto_kid=True)
+    def rotate(self, key=None):
+        self.key = key or ECKey.generate_key("P-256", auto_kid=True)
         self.published.append(self.key)
 
     def jwt(self, claims, key=None):
         """A claim given as None is left out."""
         now, key = int(time.time()), key or self.key
         whole = {"iss": self.url, "aud": CLIENT, "sub": "u-1", "iat": now, "exp": now + 300} | claims
-        header = {"alg": {"RSA": "RS256", "EC": "ES256", "oct": "HS256"}[key.key_type], "kid": self.key.kid}
-        return jwt.encode(header, {name: value for name, value in whole.items() if value is not None}, key)
+        given = {name: value for name, value in whole.items() if value is not None}
+        alg = key.alg or {"RSA": "RS256", "EC": "ES256", "oct": "HS256"}[key.key_type]
+        return jwt.encode({"alg": alg, "kid": self.key.kid}, given, key, [alg])
 
     def answer(self, path, fields, headers):
         if self.down:

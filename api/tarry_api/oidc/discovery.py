@@ -43,16 +43,20 @@ class Discovery:
 
     def published(self, *, afresh: bool = False) -> Published:
         """While the issuer is away, what it last published serves for a day."""
-        due = afresh or self._known is None or monotonic() > self._known.read_at + REFRESH
         # Only those who have nothing to go on wait for another thread's read.
-        if due and self._reading.acquire(blocking=afresh or self._known is None):
+        needed = afresh or not self._read_within(KEEP)
+        if (needed or not self._read_within(REFRESH)) and self._reading.acquire(blocking=needed):
             try:
                 self._read_unless_just_tried()
             finally:
                 self._reading.release()
-        if self._known is None or monotonic() > self._known.read_at + KEEP:
-            raise issuer_away()
-        return self._known
+        if known := self._read_within(KEEP):
+            return known
+        raise issuer_away()
+
+    def _read_within(self, seconds: float) -> Published | None:
+        known = self._known
+        return known if known and monotonic() <= known.read_at + seconds else None
 
     def _read_unless_just_tried(self) -> None:
         if monotonic() < self._next_try:

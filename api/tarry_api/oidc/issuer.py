@@ -19,17 +19,15 @@ from tarry.store.database import Database
 from tarry.text import shorten
 from tarry_api.oidc import CALLBACK, Attempt
 from tarry_api.oidc.discovery import TIMEOUT, Discovery, issuer_away
-from tarry_api.oidc.people import People
+from tarry_api.oidc.people import People, with_userinfo
 
 log = logging.getLogger(__name__)
 
 # Seconds by which the issuer's clock may differ from ours.
 LEEWAY = 60
 # Public-key algorithms only: with HS256, whoever can check a token could also make one.
-_SIGNATURES = JWSRegistry(
-    algorithms=[*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "Ed25519"],
-    strict_check_header=False,
-)
+_RSA_AND_ECDSA = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+_SIGNATURES = JWSRegistry(algorithms=[*_RSA_AND_ECDSA, "Ed25519", "EdDSA"], strict_check_header=False)
 
 
 class OidcIssuer:
@@ -65,8 +63,8 @@ class OidcIssuer:
                 CodeIDToken(token.claims, token.header, params=expected).validate(leeway=LEEWAY)
                 claims = token.claims
                 if endpoints.userinfo_endpoint and self._people.lacks_any(claims):
-                    more = client.get(endpoints.userinfo_endpoint).raise_for_status().json()
-                    claims = more | claims if more["sub"] == claims["sub"] else claims
+                    userinfo = client.get(endpoints.userinfo_endpoint).raise_for_status().json()
+                    claims = with_userinfo(claims, userinfo)
         except (AuthlibBaseError, JoseError) as error:
             raise _refusal("The identity provider's answer", error) from None
         except (httpx2.HTTPError, ValueError, KeyError, TypeError) as error:

@@ -13,6 +13,7 @@ from tarry.store.database import Database
 EVERYONE = "*"
 # The other roles are for services, and only `tarry user set` gives them.
 GRANTABLE = ("view", "run", "decide", "admin")
+_ADDRESS = ("email", "email_verified")
 
 
 class People:
@@ -23,10 +24,8 @@ class People:
         self._grants = _grants(settings.oidc_roles) if settings.oidc_roles else None
 
     def lacks_any(self, claims: Mapping[str, Any]) -> bool:
-        verified = "email_verified" if self._subject_claim == "email" else None
-        return any(
-            name and name not in claims for name in (self._subject_claim, self._groups_claim, verified)
-        )
+        naming = _ADDRESS if self._subject_claim == "email" else (self._subject_claim,)
+        return any(name and name not in claims for name in (*naming, self._groups_claim))
 
     def actor(self, claims: Mapping[str, Any]) -> Actor:
         """A known user is left as stored, so an old JWT cannot bring back a group that they have lost."""
@@ -37,8 +36,13 @@ class People:
         """Store what the issuer says, even if it ends their access: their tokens and Slack go by it too."""
         actor, known = self._read(claims)
         if known or actor.roles:
-            users.set_user(
-                self._db, actor.subject, tenant=actor.tenant, groups=actor.groups, roles=actor.roles
+            # What an admin sets is not written back, since they may have changed it after the read.
+            actor = users.set_user(
+                self._db,
+                actor.subject,
+                tenant=actor.tenant,
+                groups=actor.groups if self._groups_claim else None,
+                roles=actor.roles if self._grants else None,
             )
         return _admitted(actor)
 
@@ -65,7 +69,16 @@ class People:
             return subject
         if claims.get("email_verified") not in (True, "true"):
             raise _unnamed(f"The issuer does not say that {subject} is verified (email_verified)")
-        return subject.lower()
+        # ASCII only: `str.lower` turns the Kelvin sign into k, and so one person's address into another's.
+        return subject.encode().lower().decode()
+
+
+def with_userinfo(claims: dict[str, Any], userinfo: dict[str, Any]) -> dict[str, Any]:
+    """Add what an ID token lacks. An address and the word that it is verified come from the same place."""
+    if userinfo["sub"] != claims["sub"]:
+        return claims
+    source = claims if all(name in claims for name in _ADDRESS) else userinfo
+    return userinfo | claims | {name: source.get(name) for name in _ADDRESS}
 
 
 def _is_name(value: object) -> TypeGuard[str]:

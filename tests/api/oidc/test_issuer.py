@@ -1,14 +1,16 @@
 """Sign-in through a stand-in identity provider, and its JWTs on the API."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from joserfc.jwk import OctKey, RSAKey
+from joserfc.jwk import OctKey, OKPKey, RSAKey
 
 from tarry.errors import Refused, SetupError
 from tarry.settings import Settings
 from tarry.store import users
-from tarry_api.oidc import configured_issuer
+from tarry_api.oidc import configured_issuer, discovery
+from tarry_api.oidc.people import People
 from tests.support.identity_provider import CLIENT, IdentityProvider
 from tests.support.stack import until
 from tests.support.visitor import Visitor, words
@@ -65,6 +67,37 @@ def test_claims_that_the_id_token_lacks_come_from_userinfo_of_the_same_person(pr
     assert visitor.get("/sign-in/oidc").status_code == 401
     provider.userinfo = ERIN
     assert "erin@example.com" in words(visitor.get("/sign-in/oidc"))
+
+
+@pytest.mark.parametrize(
+    ("in_token", "in_userinfo"),
+    [
+        ({"email": "boss@example.com", "groups": ["sre"]}, ERIN),
+        ({"email_verified": True, "groups": ["sre"]}, {"email": "boss@example.com", "email_verified": False}),
+    ],
+)
+def test_one_address_being_verified_does_not_vouch_for_another(
+    stack, provider, visitor, in_token, in_userinfo
+):
+    provider.person, provider.userinfo = in_token, in_userinfo
+    visitor.get("/sign-in/oidc")
+    assert users.find_user(stack.db, "boss@example.com") is None
+
+
+def test_an_address_that_only_lower_cases_to_a_users_is_someone_else(db, provider):
+    issuer = issuer_with(db, provider)
+    users.set_user(db, "kate@example.com", roles=["admin"])
+    assert issuer.authenticate(provider.jwt(ERIN | {"email": "Kate@example.com"})).roles == ("admin",)
+    with pytest.raises(Refused, match="has no role"):
+        issuer.authenticate(provider.jwt(ERIN | {"email": "\N{KELVIN SIGN}ate@example.com"}))
+
+
+def test_a_sign_in_does_not_undo_what_an_admin_took_away_meanwhile(db, monkeypatch):
+    before = users.set_user(db, "erin@example.com", groups=["sre"], roles=["admin"])
+    after = users.set_user(db, "erin@example.com", groups=[], roles=["view"])
+    monkeypatch.setattr(users, "find_user", lambda *_: before)
+    assert People(db, Settings(oidc_groups_claim="off")).sign_in(ERIN) == after
+    assert users.list_users(db) == [after]
 
 
 @pytest.mark.parametrize(
@@ -139,6 +172,23 @@ def test_a_new_signing_key_is_picked_up_and_an_outage_is_ridden_out(provider, vi
     until(lambda: me(visitor, provider.jwt(ERIN)).status_code == 200)
     provider.down = True
     assert me(visitor, provider.jwt(ERIN)).status_code == 200
+
+
+@pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
+@pytest.mark.parametrize("name", ["EdDSA", "Ed25519"])
+def test_an_ed25519_signature_is_taken_under_either_of_its_names(db, provider, name):
+    provider.rotate(OKPKey.generate_key("Ed25519", {"alg": name}, auto_kid=True))
+    issuer, token = issuer_with(db, provider, oidc_roles="*=view"), provider.jwt(ERIN)
+    provider.rotate()
+    assert issuer.authenticate(token).subject == "erin@example.com"
+
+
+def test_calls_that_come_together_after_a_quiet_day_all_get_the_keys(provider, monkeypatch):
+    source = discovery.Discovery(provider.url)
+    stale = source.published()
+    monkeypatch.setattr(discovery, "monotonic", lambda: time.monotonic() + discovery.KEEP + 1)
+    with ThreadPoolExecutor(8) as pool:
+        assert all(each.read_at > stale.read_at for each in pool.map(lambda _: source.published(), range(8)))
 
 
 def test_a_provider_that_is_away_or_misnamed_is_a_503_with_the_cause_in_the_log(db, provider, caplog):
