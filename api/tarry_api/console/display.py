@@ -16,7 +16,7 @@ from tarry_api.console import assets
 _UNUSUAL = re.compile(r"[^ -~\n\t]")
 # Emoji and several scripts need these, and they cannot reorder text. In an argument they are still spelt out.
 _PART_OF_WRITING = "\u00a0\u202f\u3000\u200c\u200d\ufe0f"
-_READS_AS_ANOTHER_TYPE = re.compile(r"-?\d+(\.\d+)?|true|false|null")
+_READS_AS_ANOTHER_TYPE = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?|true|false|null")
 # difflib takes quadratic time on texts with many equal lines.
 MAX_COMPARED_LINES = 1000
 
@@ -44,8 +44,9 @@ def brief(value: Any, most: int = 80) -> str:
     """One short line, for a list."""
     if isinstance(value, dict | list):
         return f"{len(value)} {'field' if isinstance(value, dict) else 'item'}{'s' * (len(value) != 1)}"
-    text = " ".join(value[: most * 2].split()) if isinstance(value, str) else json.dumps(value)
-    return text if len(text) <= most else f"{text[:most]}…"
+    whole = value if isinstance(value, str) else json.dumps(value)
+    text = " ".join(whole[: most * 2].split())
+    return text if len(text) <= most and len(whole) <= most * 2 else f"{text[:most]}…"
 
 
 def needs_quotes(text: str) -> bool:

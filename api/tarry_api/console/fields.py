@@ -122,7 +122,9 @@ class EditForm:
             choices = _choices(shapes)
             if choices:
                 choices += [None] * nullable
-                choices += [value] if value is not _ABSENT and value not in choices else []
+                # Compared as the form spells them: to Python, 1, 1.0 and True are all the same.
+                if value is not _ABSENT and json.dumps(value) not in map(json.dumps, choices):
+                    choices.append(value)
             yield Field(
                 path=(*path, name),
                 kind="choice" if choices else self._kind(shapes, value, nullable),

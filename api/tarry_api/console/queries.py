@@ -21,8 +21,9 @@ EXCERPT = 4000
 RECENT_EVENTS = 1000
 
 _SEEN = "coalesce(m.redacted, m.content)"
-_CLIPPED = f"length({_SEEN}::text) > {EXCERPT}"
-_EXCERPT = f"CASE WHEN {_CLIPPED} THEN to_json(left({_SEEN} #>> '{{}}', {EXCERPT})) ELSE {_SEEN} END"
+_TEXT = f"{_SEEN} #>> '{{}}'"
+_CLIPPED = f"length({_TEXT}) > {EXCERPT}"
+_EXCERPT = f"CASE WHEN {_CLIPPED} THEN to_json(left({_TEXT}, {EXCERPT})) ELSE {_SEEN} END"
 
 # As in reading/steps.py, columns are named one by one, and a compaction's summary is not shown.
 _STEPS = f"""

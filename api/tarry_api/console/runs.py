@@ -86,7 +86,7 @@ def show_run(visit: Visit, run_id: str, refusal: Refused | None = None) -> Respo
         section="runs",
         live=with_query(f"/runs/{run.id}", turn=str(last or "")),
         run=run,
-        undelivered=[each for each in reader.deliveries(Paging(PAGE), run_id=run.id).items if each.error],
+        undelivered=reader.deliveries(Paging(PAGE), run_id=run.id, failing=True).items,
         ancestry=reader.ancestry(run.id),
         story=story,
         page_length=TURNS,

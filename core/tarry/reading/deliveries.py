@@ -14,7 +14,7 @@ _KEY = TypeAdapter(tuple[AwareDatetime, Text])
 
 class Deliveries(Scope):
     def deliveries(
-        self, paging: Paging, *, run_id: str | None = None, status: str | None = None
+        self, paging: Paging, *, run_id: str | None = None, status: str | None = None, failing: bool = False
     ) -> Page[Delivery]:
         """Oldest first, without reminders whose time has not come. Served by deliveries_by_age or _by_run."""
         after = paging.after(_KEY)
@@ -24,6 +24,7 @@ class Deliveries(Scope):
             ("e.tenant = %(tenant)s AND d.owed_since <= tarry.now()", True),
             (f"d.run_id = ANY({FAMILY})", run_id),
             (f"d.failed_at IS {'NOT' if status == 'failed' else ''} NULL", status),
+            ("d.error IS NOT NULL", failing or None),
             ("(d.owed_since, d.id) > (%(since)s, %(id)s)", after),
         )
         since, last_id = after or (None, None)

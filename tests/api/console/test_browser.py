@@ -213,6 +213,19 @@ def test_live_updates_neither_swap_the_arguments_nor_wipe_a_message(stack, open_
     expect(message).to_have_value("Half a thou")
 
 
+def test_a_message_outlasts_the_end_of_a_session(stack, open_as):
+    _, link = ask(stack, "release")
+    alice = open_as("alice", link)
+    alice.get_by_label("Message").fill("Half a thou")
+    stack.db.write("DELETE FROM tarry.sessions")
+    expect(alice.get_by_role("status")).to_contain_text("You have been signed out")
+    assert alice.get_by_role("button", name="Approve").is_disabled()
+    alice.get_by_role("link", name="Reload").click()
+    alice.get_by_label("Token").fill(stack.token("alice"))
+    press(alice, "Sign in")
+    expect(alice.get_by_label("Message")).to_have_value("Half a thou")
+
+
 def test_an_edit_keeps_types_untouched_values_and_a_rival_edit(stack, open_as):
     run, link = ask(stack, "pools")
     alice = open_as("alice", f"{link}/edit")

@@ -6,7 +6,7 @@ import pytest
 
 from tarry.errors import Refused
 from tarry.text import MAX_DEPTH
-from tarry_api.console.display import TEMPLATES, diff_lines, exact, prose
+from tarry_api.console.display import TEMPLATES, brief, diff_lines, exact, needs_quotes, prose
 from tarry_api.console.fields import EditForm
 
 TEXT, NULL = {"type": "string"}, {"type": "null"}
@@ -54,6 +54,11 @@ def test_an_untouched_field_keeps_line_breaks_that_a_browser_would_rewrite():
     assert edited(TEXT, {"a": "x\ry\r\nz\n"}) == {"a": "x\ry\r\nz\n"}
 
 
+def test_a_menu_offers_the_present_value_as_it_is_written_or_a_browser_would_send_the_first():
+    [field] = EditForm({"properties": {"a": {"enum": [1, 2]}}}, {"a": 2.0}, {}).fields
+    assert field.text in dict(field.options)
+
+
 def test_an_optional_argument_can_stay_out_come_in_go_out_or_be_null():
     number = {"type": ["integer", "null"]}
     assert edited(number, {}) == {}
@@ -80,6 +85,14 @@ def test_an_invisible_character_is_marked_and_text_that_spells_one_is_not():
     assert exact("\u202e<U+202E>") == "<mark>&lt;U+202E&gt;</mark>&lt;U+202E&gt;"
     assert prose("⚠️ 了解 👩‍💻") == "⚠️ 了解 👩‍💻"
     assert "<mark>" in exact("⚠️") and "<mark>" in prose("\u202e")
+
+
+def test_a_summary_says_that_there_is_more_after_a_run_of_spaces():
+    assert brief("ls" + " " * 200 + "; rm -r data") == "ls…"
+
+
+def test_text_that_spells_any_json_number_is_quoted():
+    assert all(map(needs_quotes, ["5", "-0.5", "1e-07", "1E+16"])) and not needs_quotes("2.4.0")
 
 
 def test_the_deepest_value_that_can_be_stored_can_be_shown():

@@ -11,13 +11,38 @@ from tarry.store import sessions, users
 from tarry.store.todos import write_todo_unless_newer
 from tarry_api.local.ports import free_port
 from tests.support.stack import until
-from tests.support.storefront import PROJECT, SHIP
+from tests.support.storefront import PROJECT, SHIP, agent
 from tests.support.visitor import Visitor, hidden, words
 
 HOOKED = {
     "name": "hooked",
     "model": {"script": [{"text": "Hello."}]},
     "notify": [{"webhook": {"url_env": "HOOK_URL", "secret_env": "HOOK_SECRET", "events": ["run.ended"]}}],
+}
+
+FUSSY = """
+from tarry import ToolError, tool
+
+@tool
+def build() -> str:
+    raise ToolError("warning\\n" * 1000 + "The real cause.")
+"""
+BUILD_THEN_SHIP = [{"tool": "build", "args": {}}, {"tool": "deploy_service", "args": SHIP}]
+PIPELINE = {
+    "name": "pipeline",
+    "tools": ["fussy:build", "tools:deploy_service", "ask_user"],
+    "model": {
+        "script": [
+            {"calls": BUILD_THEN_SHIP},
+            {"calls": [{"tool": "ask_user", "args": {"question": "Now?"}}]},
+        ]
+    },
+}
+FILES = PROJECT | {
+    "fussy.py": FUSSY,
+    "agents/hooked.yaml": json.dumps(HOOKED),
+    "agents/pipeline.yaml": json.dumps(PIPELINE),
+    **agent("lines", ["tools:echo"], ("", "echo", {"text": "a\n", "times": 1900})),
 }
 
 
@@ -39,7 +64,7 @@ def receiver():
 @pytest.fixture(scope="module")
 def stack(module_stack, receiver):
     hook = {"HOOK_URL": f"http://127.0.0.1:{receiver.server_port}", "HOOK_SECRET": "whsec_" + "c2Vj" * 8}
-    stack = module_stack(PROJECT | {"agents/hooked.yaml": json.dumps(HOOKED)}, hook | {"TARRY_LEASE": "30s"})
+    stack = module_stack(FILES, hook | {"TARRY_LEASE": "30s"})
     _, stack.server = stack.worker_and_api()
     stack.dana = stack.client("dana", groups=["sre"])
     return stack
@@ -284,13 +309,36 @@ def test_a_long_run_shows_its_end_and_leads_to_the_rest(stack, visitor):
     assert re.findall(r'href="/runs/(run_\w+)', listed) == [run.id]
 
 
+def test_a_result_that_is_shown_whole_is_not_called_a_start(stack, visitor):
+    run = stack.dana.wait(stack.dana.start("lines", "Count.").id, timeout=60)
+    page = visitor("alice").get(f"/runs/{run.id}").text
+    assert "a\n" * 1900 in page and "This is only the start" not in page
+
+
+def test_a_failed_call_shows_its_whole_error_and_the_call_behind_it_is_withdrawn(stack, visitor):
+    run, _ = ask(stack, "pipeline")
+    alice, (build, ship) = visitor("alice"), run.interactions
+    stack.dana.decide(build.id, "approve")
+    until(lambda: stack.dana.get_interaction(ship.id).status == "cancelled")
+    assert not stack.dana.wait(run.id, timeout=60).ended
+    assert "The real cause." in alice.get(f"/steps/{build.step_id}").text
+    assert "a call before this one failed" in alice.get(f"/interactions/{ship.id}").text
+
+
 def test_a_delivery_that_gave_up_is_on_the_runs_page_for_an_admin_to_send_again(stack, visitor, receiver):
     receiver.status = 410
     path = f"/runs/{stack.dana.start('hooked', 'Hello.').id}"
     alice, root = visitor("alice"), visitor("root", roles=["admin"])
     until(lambda: "Gave up telling HOOK_URL of run.ended" in words(alice.get(path)))
     assert "410" in words(alice.get(path)) and "Send again" not in alice.get(path).text
+    # As an observer that is behind would leave them: older, more than a page, and with no error.
+    stack.db.write(
+        "INSERT INTO tarry.deliveries (id, run_id, event_seq, subscriber, owed_since, due_at)"
+        " SELECT 'behind' || n, run_id, 1, subscriber, '2000-01-01', '3000-01-01'"
+        " FROM tarry.deliveries, generate_series(1, 60) n"
+    )
     receiver.status, page = 204, root.get(path)
+    stack.db.write("DELETE FROM tarry.deliveries WHERE starts_with(id, 'behind')")
     [delivery] = re.findall(r'name="delivery" value="([^"]+)"', page.text)
     assert "Gave up" not in root.submit(page, f"{path}/resend", delivery=delivery).text
     until(lambda: not stack.db.rows("SELECT 1 FROM tarry.deliveries"))

@@ -64,16 +64,14 @@ function announce(text) {
 function freeze(text) {
   frozen = true;
   stream?.close();
+  // An edit form stays usable: the server answers it with both people's changes side by side.
+  for (const button of main.querySelectorAll("#ballot button[name]")) button.disabled = true;
   announce(text);
 }
 
 function apply(page) {
   const fresh = page.querySelector("main");
-  if (fresh.dataset.version !== main.dataset.version) {
-    // An edit form stays usable: the server answers it with both people's changes side by side.
-    for (const button of main.querySelectorAll("#ballot button[name]")) button.disabled = true;
-    return freeze(fresh.dataset.news);
-  }
+  if (fresh.dataset.version !== main.dataset.version) return freeze(fresh.dataset.news);
   document.title = page.title;
   morph(main, fresh);
   announce("");
