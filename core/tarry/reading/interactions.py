@@ -30,6 +30,7 @@ coalesce(i.expires_at, 'infinity') > tarry.now() AND %(subject)s <> ALL(i.voters
 _URGENCY = "coalesce(i.expires_at, 'infinity'), i.created_at, i.id"  # interactions_by_urgency
 _KEY = TypeAdapter(tuple[AwareDatetime | None, AwareDatetime, Text])
 _RECORD = TypeAdapter(records.Interaction)
+_FROM_RULE = {"code", "message", "reason", "metadata", "quorum"}
 
 
 class Interactions(Scope):
@@ -106,14 +107,13 @@ class Interactions(Scope):
         if not schema:
             return None
         properties = schema.get("properties", {})
+        # The card names only the masked arguments that the call has.
+        masked = {*row["masked"], *(pinned.masks(properties) if pinned else ())}
         return {
             **schema,
-            "properties": {name: part for name, part in properties.items() if name not in row["masked"]},
-            "required": [name for name in schema.get("required", []) if name not in row["masked"]],
+            "properties": {name: part for name, part in properties.items() if name not in masked},
+            "required": [name for name in schema.get("required", []) if name not in masked],
         }
-
-
-_FROM_RULE = {"code", "message", "reason", "metadata", "quorum"}
 
 
 def path(card: Row) -> list[str]:

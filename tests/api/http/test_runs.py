@@ -107,6 +107,13 @@ def test_a_card_changes_in_place_and_shows_the_edit(ann):
     assert timeline(ann, fork) == after
 
 
+def test_an_edit_is_not_offered_a_masked_argument_that_the_call_left_out(stack, ann):
+    [card] = ann.settle("release")["interactions"]
+    deployed = json.dumps({"properties": {"version": {}, "token": {"default": SECRET}}})
+    stack.db.write("UPDATE tarry.interactions SET parameters = %s WHERE id = %s", [deployed, card["id"]])
+    assert ann.read(f"/v1/interactions/{card['id']}")["parameters"]["properties"] == {"version": {}}
+
+
 def test_a_masked_value_and_the_workers_own_columns_are_in_no_answer_or_log(stack, ann):
     runs = [ann.settle("release"), ann.settle("crasher")]
     answers = [runs, ann.decide(runs[0], "edit", args={"version": 5}).json()]
