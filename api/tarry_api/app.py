@@ -48,6 +48,8 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
         version=version("tarry"),
         description="Send `Authorization: Bearer TOKEN`. Errors are RFC 9457 problems with a stable `code`.",
         openapi_url=None,
+        # Its redirect is built from the request, so behind a proxy it would lose https:// and the prefix.
+        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         lifespan=lambda _: live.running(),
         # FastAPI's spans hold the URL, and its logs the values that failed validation.

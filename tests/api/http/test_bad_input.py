@@ -88,6 +88,8 @@ def forged(*key):
         ("/v1/runs/r/events?after=99999999999", (422, "invalid_request")),
         ("/v1/audit?since=yesterday", (422, "invalid_request")),
         ("/v1/nothing", (404, "not_found")),
+        # A redirect would lose a proxy's https:// and its prefix.
+        ("/v1/runs/", (404, "not_found")),
         ("/v1/runs/r/cancel", (405, "method_not_allowed")),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
