@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from tarry_api.console import assets, inbox, interactions, runs, sign_in
+from tarry_api.console import assets, inbox, interactions, runs, sign_in, stream
 
 router = APIRouter(include_in_schema=False)
-for _module in (inbox, interactions, runs, sign_in, assets):
+for _module in (inbox, interactions, runs, stream, sign_in, assets):
     router.include_router(_module.router)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from tarry.masking import redact
 from tarry.reading import Reader
 from tarry.reading.pages import Row
-from tarry.reading.steps import shown_args
+from tarry.reading.steps import IS_RESULT, STEP, shown_step
 from tarry.resources import Ancestor, Decision, Interaction, Step
 from tarry.store.todos import read_todo
 from tarry.versions import ToolSpec
@@ -25,17 +25,13 @@ _TEXT = f"{_SEEN} #>> '{{}}'"
 _CLIPPED = f"length({_TEXT}) > {EXCERPT}"
 _EXCERPT = f"CASE WHEN {_CLIPPED} THEN to_json(left({_TEXT}, {EXCERPT})) ELSE {_SEEN} END"
 
-# As in reading/steps.py, columns are named one by one, and a compaction's summary is not shown.
 _STEPS = f"""
-SELECT s.id, s.run_id, s.turn, s.position, s.tool, s.state, s.wait, s.due_at, s.attempt, s.worker,
-    s.args, s.masked, s.error, s.created_at, s.claimed_at, s.ended_at,
-    {_EXCERPT} AS result, coalesce({_CLIPPED}, false) AS clipped, coalesce(m.images, '{{}}') AS images,
+SELECT {STEP}, {_EXCERPT} AS result, coalesce({_CLIPPED}, false) AS clipped,
     (SELECT id FROM tarry.runs WHERE root_id = %(root)s AND parent_step_id = s.id LIMIT 1) AS child_run_id
 FROM generate_series(%(first)s::int, %(last)s::int) n, LATERAL (
     SELECT * FROM tarry.steps WHERE id >= %(run)s || '.' || n AND id < %(run)s || '.' || n || '/' OFFSET 0
 ) s
-LEFT JOIN tarry.messages m
-    ON (m.conversation_id, m.seq) = (%(conversation)s, s.message_seq) AND m.role <> 'compaction'
+LEFT JOIN tarry.messages m ON m.conversation_id = %(conversation)s AND {IS_RESULT}
 ORDER BY s.turn, s.position"""
 
 _RUN = """
@@ -143,9 +139,7 @@ class Queries(Reader):
         progress = {row["step_id"]: row["data"].get("text") for row in latest}
         return [
             ToldStep.model_validate(
-                row
-                | {"kind": "tool" if row["position"] else "model", "args": shown_args(row)}
-                | {"progress": progress.get(row["id"]), "asked": asked[row["id"]]}
+                shown_step(row) | {"progress": progress.get(row["id"]), "asked": asked[row["id"]]}
             )
             for row in rows
         ]

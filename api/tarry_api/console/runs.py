@@ -1,29 +1,22 @@
-"""The list of runs, a run's page with its stream, and what people ask of a run there."""
+"""The list of runs, a run's page, and what people ask of a run there."""
 
-import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable
 from datetime import datetime
 from typing import get_args
 from urllib.parse import quote
 
 from fastapi import Response
-from fastapi.responses import StreamingResponse
-from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
-from tarry.errors import DatabaseAway, Refused
+from tarry.errors import Refused
 from tarry.machine.records import RunStatus
-from tarry.reading import Paging, Reader
+from tarry.reading import Paging
 from tarry.request_bodies import MAX_ID, MAX_INPUT, MAX_MESSAGE, MAX_PAGE
-from tarry.resources import Event, Step
-from tarry.store import sessions
+from tarry.resources import Step
 from tarry.store.receipts import Answer
 from tarry_api import access
 from tarry_api.console.browser import with_query
-from tarry_api.console.display import plain
 from tarry_api.console.visits import Pages, Visit
-from tarry_api.http.conversations import IMAGE_HEADERS
-from tarry_api.live.following import Live
+from tarry_api.http.conversations import image_response
 
 router = Pages()
 
@@ -132,40 +125,7 @@ def show_step(visit: Visit, step_id: str) -> Response:
 
 @router.signed_in("GET", "/runs/{run_id}/images/{image_id}")
 def get_image(visit: Visit, run_id: str, image_id: str) -> Response:
-    image = visit.reader.image(visit.reader.run(run_id).conversation_id, image_id)
-    return Response(image.data, 200, IMAGE_HEADERS, image.media_type)
-
-
-@router.signed_in("GET", "/runs/{run_id}/stream")
-def follow_run(visit: Visit, run_id: str) -> Response:
-    """Carries the model's text as it is written, and says when the page is worth reading again."""
-    browser, start = visit.browser, visit.reader.position(run_id)
-    live: Live = browser.request.app.state.live
-
-    def authorise() -> Reader:
-        if session := sessions.find(browser.store.db, browser.secret):
-            return Visit(browser, session).reader
-        raise Refused(401, "unauthenticated", "This session has ended.")
-
-    async def frames() -> AsyncIterator[bytes]:
-        yield KEEPALIVE_COMMENT
-        with suppress(Refused, DatabaseAway):
-            async with aclosing(live.follow(authorise, run_id, start.last_event, start)) as batches:
-                async for batch in batches:
-                    yield _frame(batch)
-
-    return StreamingResponse(frames(), 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
-
-
-def _frame(batch: list[Event]) -> bytes:
-    deltas = [
-        {"step": event.step_id, "attempt": event.data["attempt"], "text": plain(event.data["text"])}
-        for event in batch
-        if event.type == "text.delta"
-    ]
-    # An empty batch may stand for a change in a child run.
-    changed = not deltas or len(deltas) < len(batch)
-    return format_sse_event(data_str=json.dumps({"deltas": deltas, "changed": changed}))
+    return image_response(visit.reader.image(visit.reader.run(run_id).conversation_id, image_id))
 
 
 def _ask(visit: Visit, run_id: str, command: Callable[[], Answer]) -> Response:

@@ -3,18 +3,11 @@
 from fastapi import Response
 
 from tarry.resources import Message, Page
-from tarry.tools import IMAGE_TYPES
+from tarry.tools import IMAGE_TYPES, Image
 from tarry_api.http.callers import Caller, Id, Paged, bearer_router
 from tarry_api.threads import threaded
 
 router = bearer_router("conversations")
-
-# Nobody has checked that the bytes are an image, so a browser must never take them for a page.
-IMAGE_HEADERS = {
-    "X-Content-Type-Options": "nosniff",
-    "Content-Security-Policy": "sandbox",
-    "Cache-Control": "private, max-age=3600",
-}
 
 
 @router.get("/conversations/{conversation_id:path}/messages")
@@ -32,5 +25,14 @@ def list_messages(caller: Caller, conversation_id: Id, paging: Paged) -> Page[Me
 @threaded
 def get_image(caller: Caller, conversation_id: Id, image_id: Id) -> Response:
     """An image that a message or a step names in its `images`."""
-    image = caller.reader().image(conversation_id, image_id)
-    return Response(image.data, 200, IMAGE_HEADERS, image.media_type)
+    return image_response(caller.reader().image(conversation_id, image_id))
+
+
+def image_response(image: Image) -> Response:
+    """Nobody has checked that the bytes are an image, so a browser must never take them for a page."""
+    headers = {
+        "X-Content-Type-Options": "nosniff",
+        "Content-Security-Policy": "sandbox",
+        "Cache-Control": "private, max-age=3600",
+    }
+    return Response(image.data, 200, headers, image.media_type)

@@ -1,24 +1,21 @@
 """Routes for a run's log and the audit trail."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Header, Query, Request
 from fastapi.responses import StreamingResponse
-from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+from fastapi.sse import format_sse_event
 from pydantic import AfterValidator
 
-from tarry.errors import DatabaseAway, Refused
 from tarry.resources import AuditRecord, Event, Page
 from tarry_api.http.callers import Caller, Filter, Id, Paged, bearer_router
 from tarry_api.live.following import Live
+from tarry_api.live.streams import SSE, event_stream
 from tarry_api.threads import in_thread, threaded
 
 router = bearer_router("events")
 
-SSE = "text/event-stream"
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=moment.tzinfo or UTC))]
 
 
@@ -36,19 +33,8 @@ async def list_events(
         return await in_thread(lambda: caller.reader().events(run_id, paging, after))
     start = await in_thread(lambda: caller.reader().position(run_id))
     live: Live = request.app.state.live
-    return event_stream(live.follow(caller.reader, run_id, max(after, last_event_id or 0), start))
-
-
-def event_stream(batches: AsyncGenerator[list[Event]]) -> StreamingResponse:
-    async def frames() -> AsyncIterator[bytes]:
-        yield KEEPALIVE_COMMENT
-        # It is too late for a status. The caller reconnects, and gets the problem then.
-        with suppress(Refused, DatabaseAway):
-            async with aclosing(batches):
-                async for batch in batches:
-                    yield b"".join(map(_frame, batch)) or KEEPALIVE_COMMENT
-
-    return StreamingResponse(frames(), 200, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, SSE)
+    batches = live.follow(caller.reader, run_id, max(after, last_event_id or 0), start)
+    return event_stream(batches, lambda batch: b"".join(map(_frame, batch)))
 
 
 def _frame(event: Event) -> bytes:

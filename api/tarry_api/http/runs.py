@@ -5,8 +5,10 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from tarry.machine.records import RunStatus
+from tarry.reading import Reader
 from tarry.request_bodies import MAX_WAIT, CancelRun, ForkRun, RecoverStep, RetryRun, StartRun, SteerRun
 from tarry.resources import Fork, Page, Run, Step
+from tarry.store.receipts import Answer
 from tarry_api.http.bodies import decode_images, small_metadata
 from tarry_api.http.callers import Caller, Filter, Id, Paged, Poster, bearer_router
 from tarry_api.live.following import Live
@@ -18,6 +20,12 @@ router = bearer_router("runs")
 def _creates(model: type) -> dict[str, Any]:
     repeat = {"model": model, "description": "A repeat of an earlier request with this Idempotency-Key."}
     return {"status_code": 201, "responses": {200: repeat}}
+
+
+def _new_run(answer: Answer, reader: Reader, response: Response) -> Run:
+    response.status_code = 200 if answer.repeat else 201
+    response.headers["Location"] = f"/v1/runs/{answer.id}"
+    return reader.run(answer.id)
 
 
 @router.post("/runs", **_creates(Run))
@@ -34,9 +42,7 @@ def start_run(caller: Poster, body: StartRun, response: Response) -> Run:
         metadata=small_metadata(body.metadata),
         enqueue=body.on_busy == "enqueue",
     )
-    response.status_code = 200 if answer.repeat else 201
-    response.headers["Location"] = f"/v1/runs/{answer.id}"
-    return reader.run(answer.id)
+    return _new_run(answer, reader, response)
 
 
 @router.get("/runs")
@@ -91,10 +97,7 @@ def steer_run(caller: Poster, run_id: Id, body: SteerRun) -> Run:
 def retry_run(caller: Poster, run_id: Id, body: RetryRun, response: Response) -> Run:
     """Start a new run that goes on from the history of a failed or cancelled one."""
     commands, reader = caller.acting("retry", body)
-    answer = commands.retry(run_id)
-    response.status_code = 200 if answer.repeat else 201
-    response.headers["Location"] = f"/v1/runs/{answer.id}"
-    return reader.run(answer.id)
+    return _new_run(commands.retry(run_id), reader, response)
 
 
 @router.post("/runs/{run_id}/fork", **_creates(Fork))

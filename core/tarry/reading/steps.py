@@ -9,17 +9,19 @@ from tarry.reading.pages import Number, Paging, Row
 from tarry.reading.scope import Scope
 from tarry.resources import Page, Step
 
-# Columns are named one by one: the others hold claims, callback secrets and raw replies.
+# Of the step `s` and its message `m`. They are named: the others hold claims, secrets and raw replies.
+STEP = """s.id, s.run_id, s.turn, s.position, s.tool, s.state, s.wait, s.due_at, s.attempt, s.worker,
+s.args, s.masked, s.error, s.created_at, s.claimed_at, s.ended_at,
+coalesce(m.images, ARRAY[]::text[]) AS images"""
 # A compaction's summary is written from the unmasked history, so it is no step's result here.
-_STEPS = """
-SELECT s.id, s.run_id, s.turn, s.position, s.tool, s.state, s.wait, s.due_at, s.attempt, s.worker,
-    s.args, s.masked, s.error, s.created_at, s.claimed_at, s.ended_at,
-    coalesce(m.redacted, m.content) AS result, coalesce(m.images, '{{}}') AS images,
+IS_RESULT = "m.seq = s.message_seq AND m.role <> 'compaction'"
+
+_STEPS = f"""
+SELECT {STEP}, coalesce(m.redacted, m.content) AS result,
     (SELECT id FROM tarry.runs WHERE root_id = r.root_id AND parent_step_id = s.id LIMIT 1) AS child_run_id
-FROM (SELECT * FROM tarry.steps WHERE {which}) s
+FROM (SELECT * FROM tarry.steps WHERE {{which}}) s
 JOIN tarry.runs r ON r.id = s.run_id AND r.tenant = %(tenant)s
-LEFT JOIN tarry.messages m
-    ON (m.conversation_id, m.seq) = (r.conversation_id, s.message_seq) AND m.role <> 'compaction'
+LEFT JOIN tarry.messages m ON m.conversation_id = r.conversation_id AND {IS_RESULT}
 ORDER BY s.turn, s.position"""
 
 _OF_RUN = """id > %(run)s AND id < %(run)s || '/' AND (turn, position) > (%(turn)s, %(position)s)
@@ -49,7 +51,9 @@ def shown_args(step: Row) -> dict[str, Any] | None:
     return {name: value for name, value in step["args"].items() if name not in step["masked"]}
 
 
+def shown_step(row: Row) -> Row:
+    return row | {"kind": "tool" if row["position"] else "model", "args": shown_args(row)}
+
+
 def _step(row: Row) -> Step:
-    return Step.model_validate(
-        row | {"kind": "tool" if row["position"] else "model", "args": shown_args(row)}
-    )
+    return Step.model_validate(shown_step(row))
