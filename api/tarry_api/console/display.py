@@ -23,12 +23,8 @@ MAX_COMPARED_LINES = 1000
 
 def exact(text: str, kept: str = "") -> Markup:
     """Each invisible character is highlighted, which text that merely spells its code cannot imitate."""
-
-    def show(match: re.Match[str]) -> str:
-        char, spelt = match[0], reveal(match[0])
-        return char if char == spelt or char in kept else f"<mark>{escape(spelt)}</mark>"
-
-    return Markup(_UNUSUAL.sub(show, str(escape(text))))
+    marks = {code: f"<mark>{escape(spelt)}</mark>" for code, spelt in _invisible(text, kept).items()}
+    return Markup(str(escape(text)).translate(marks))
 
 
 def prose(text: str) -> Markup:
@@ -37,7 +33,13 @@ def prose(text: str) -> Markup:
 
 def plain(text: str) -> str:
     """As `prose`, for where there can be no markup."""
-    return _UNUSUAL.sub(lambda char: char[0] if char[0] in _PART_OF_WRITING else reveal(char[0]), text)
+    return text.translate(_invisible(text, _PART_OF_WRITING))
+
+
+def _invisible(text: str, kept: str) -> dict[int, str]:
+    """Each distinct character is looked at once, or a long text in Chinese would take seconds."""
+    unusual = set(_UNUSUAL.findall(text)).difference(kept)
+    return {ord(char): spelt for char in unusual if (spelt := reveal(char)) != char}
 
 
 def brief(value: Any, most: int = 80) -> str:
