@@ -8,6 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tarry.resources import Interaction
 
+_HEADLINES = {
+    "approval": "{agent} wants to call {tool}",
+    "question": "{agent} has a question",
+    "review": "{agent} asks for a review",
+    "unknown_outcome": "Nobody knows whether {agent}'s call of {tool} had its effect",
+}
+
 
 def literal(value: Any, indent: int | None = None) -> str:
     """As JSON, so that "5" and 5 differ, and spaces at the ends show."""
@@ -21,6 +28,18 @@ def as_text(value: Any, indent: int | None = None) -> str:
 def argument_name(name: str) -> str:
     """Quoted unless it is a plain word, so that no name can pass for a name and a value."""
     return name if name.isidentifier() else literal(name)
+
+
+def headline(interaction: "Interaction") -> str:
+    pattern = _HEADLINES.get(interaction.kind, "{agent} needs a person for {tool}")
+    return pattern.format(agent=interaction.agent, tool=interaction.tool)
+
+
+def changes(edit: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{argument_name(name)}: {literal(change.get('from'))} -> {literal(change.get('to'))}"
+        for name, change in edit.items()
+    )
 
 
 def delegation(interaction: "Interaction") -> str:

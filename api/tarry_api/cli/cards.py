@@ -12,15 +12,9 @@ from rich.text import Text
 
 from tarry.resources import Decision, Interaction
 from tarry.text import reveal
-from tarry.wording import argument_name, as_text, delegation, literal
+from tarry.wording import argument_name, as_text, changes, delegation, headline, literal
 from tarry_api.cli.terminal import emit, facts, line, plain, state, until, when
 
-_HEADLINES = {
-    "approval": "{agent} wants to call {tool}",
-    "question": "{agent} asks",
-    "review": "{agent} asks for a review",
-    "unknown_outcome": "Nobody knows whether this call of {tool} had its effect",
-}
 _COMMANDS = {
     "edit": "edit {} --set NAME=VALUE",
     "approve": "approve {}",
@@ -47,10 +41,7 @@ class Verbatim:
 
 
 def interaction_card(interaction: Interaction) -> Panel:
-    headline = _HEADLINES.get(interaction.kind, "{agent} needs a person for {tool}")
-    parts: list[RenderableType] = [
-        line(headline.format(agent=interaction.agent, tool=interaction.tool), "bold")
-    ]
+    parts: list[RenderableType] = [line(headline(interaction), "bold")]
     if interaction.kind not in ("question", "review"):
         for name, value in interaction.args.items():
             parts += _argument(name, value)
@@ -84,13 +75,6 @@ def emit_card(interaction: Interaction) -> None:
 def votes(interaction: Interaction) -> str:
     voters = f" ({', '.join(interaction.voters)})" if interaction.voters else ""
     return f"{len(interaction.voters)} of {interaction.quorum}{voters}"
-
-
-def changes(edit: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}: {literal(change.get('from'))} -> {literal(change.get('to'))}"
-        for name, change in edit.items()
-    )
 
 
 def _argument(name: str, value: Any) -> list[RenderableType]:

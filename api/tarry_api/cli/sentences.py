@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tarry.durations import spell
-from tarry.wording import as_text, literal
-from tarry_api.cli.cards import changes
+from tarry.wording import as_text, changes, literal
 from tarry_api.cli.terminal import brief, count
 
 _DECIDED = {

@@ -6,6 +6,7 @@ import pytest
 from tarry.errors import Refused
 from tarry.store.slack_ids import check_slack_id, set_slack_id
 from tarry.store.users import set_user
+from tests.support import scripts
 from tests.support.receivers import BOT_TOKEN, SlackStandIn, buttons, parsed, post_signed, refuse, words
 from tests.support.stack import until
 
@@ -20,13 +21,8 @@ def deploy(version: str, password: str = "") -> str:
 def agent(name, tool, args, approval="ask", **slack):
     entry = {"use": "tools:deploy", "show": ["version"], "approval": approval} if tool == "deploy" else tool
     entry = {"agent": tool} if tool == "helper" else entry
-    definition = {
-        "name": name,
-        "tools": [entry],
-        "model": {"script": [{"calls": [{"tool": tool, "args": args}]}, "Done."]},
-        "notify": [{"slack": {"channel": "#releases"} | slack}],
-    }
-    return {f"agents/{name}.yaml": json.dumps(definition)}
+    notify = [{"slack": {"channel": "#releases"} | slack}]
+    return scripts.agent(name, (tool, args), tools=[entry], notify=notify)
 
 
 PAIR = {"approvers": ["sre"], "quorum": 2, "message": "Two SREs.", "metadata": {"risk": "high"}}
@@ -121,7 +117,7 @@ def test_votes_and_edits_show_and_an_old_button_cannot_approve_an_edit(stack, sl
 
     ann.decide(interaction.id, "edit", args={"version": "2.0"})
     edited = card(slack, ann, interaction)
-    assert 'version = "2.0"' in words(edited) and '"1.0" → "2.0"' in words(edited)
+    assert 'version = "2.0"' in words(edited) and '"1.0" -> "2.0"' in words(edited)
     slack.click(stack.url, "U0BOB", buttons(first)["approve"])
     assert "edited" in whisper(slack, "U0BOB")
     assert ann.get_interaction(interaction.id).voters == ["ann"]

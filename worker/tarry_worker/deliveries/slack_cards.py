@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 from tarry.resources import Decision, Event, Interaction, Run
 from tarry.text import reveal
-from tarry.wording import argument_name, as_text, delegation, literal
+from tarry.wording import argument_name, as_text, changes, delegation, headline, literal
 
 Block = dict[str, Any]
 
@@ -16,12 +16,6 @@ MAX_LABEL = 70
 LAST_DECISIONS = 5
 MAX_OPTION_BUTTONS = 10
 
-_HEADLINES = {
-    "approval": "{agent} wants to call {tool}",
-    "question": "{agent} has a question",
-    "review": "{agent} asks for a review",
-    "unknown_outcome": "Nobody knows whether {agent}'s call of {tool} had its effect",
-}
 _DID = {
     "approve": "approved",
     "edit": "edited and approved",
@@ -55,7 +49,7 @@ def bare_card(interaction: Interaction, link_base: str) -> Content:
 
 
 def reminder(interaction: Interaction, link_base: str) -> Content:
-    text = f"Still waiting: {_headline(interaction)}"
+    text = f"Still waiting: {headline(interaction)}"
     return {"text": text, "blocks": [_text(text), _actions(_link(link_base, "interactions", interaction.id))]}
 
 
@@ -70,10 +64,10 @@ def notice(event: Event, run: Run, link_base: str) -> Content:
 
 
 def _frame(interaction: Interaction, link_base: str, body: list[Block], whole: bool) -> Content:
-    headline = _headline(interaction)
+    title = headline(interaction)
     if interaction.status != "pending":
-        headline = f"{interaction.status.capitalize()}: {headline}"
-    blocks = [_text(headline, bold=True), *body, _text("\n".join(_standing(interaction)))]
+        title = f"{interaction.status.capitalize()}: {title}"
+    blocks = [_text(title, bold=True), *body, _text("\n".join(_standing(interaction)))]
     if interaction.allowed and not whole:
         blocks.append(_text(_CUT, bold=True))
     if interaction.allowed and (expiry := interaction.expires_at):
@@ -83,12 +77,7 @@ def _frame(interaction: Interaction, link_base: str, body: list[Block], whole: b
         )
         blocks.append({"type": "context", "elements": [{"type": "mrkdwn", "text": f"Expires {date}"}]})
     blocks.append(_actions(*_buttons(interaction, whole), _link(link_base, "interactions", interaction.id)))
-    return {"text": headline, "blocks": blocks}
-
-
-def _headline(interaction: Interaction) -> str:
-    headline = _HEADLINES.get(interaction.kind, "{agent} needs a person for {tool}")
-    return headline.format(agent=interaction.agent, tool=interaction.tool)
+    return {"text": title, "blocks": blocks}
 
 
 def _subject(interaction: Interaction) -> list[str | None]:
@@ -119,12 +108,9 @@ def _standing(interaction: Interaction) -> list[str]:
 
 
 def _decision(decision: Decision) -> str:
-    changes = ", ".join(
-        f"{argument_name(name)}: {literal(change.get('from'))} → {literal(change.get('to'))}"
-        for name, change in decision.changes.items()
-    )
-    line = f"{decision.subject} {_DID.get(decision.type, decision.type)}"
-    return line + (f" ({changes})" if changes else "") + (f": {decision.message}" if decision.message else "")
+    edit = f" ({changes(decision.changes)})" if decision.changes else ""
+    message = f": {decision.message}" if decision.message else ""
+    return f"{decision.subject} {_DID.get(decision.type, decision.type)}{edit}{message}"
 
 
 def _buttons(interaction: Interaction, whole: bool) -> list[Block]:
