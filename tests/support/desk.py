@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 from tarry_api.cli import main
+from tests.support import scripts
 
 HOSTILE = "[red]x[/red] :smile: \x1b[2J\x1b]0;t\x07 \x9b1m a\u202eb c\u200bd e\rf"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
@@ -67,14 +68,10 @@ def build():
 """
 
 
-def agent(name, tool=None, args=None, said="", **keys):
-    """An agent that calls one tool and answers with its result. JSON is YAML."""
-    script = [{"text": "Hello."}]
-    if tool:
-        called = (tool.get("use") or tool["agent"]).rpartition(":")[2]
-        script = [{"text": said, "calls": [{"tool": called, "args": args or {}}]}, {"text": "Done: {result}"}]
-    body = {"name": name, "model": {"script": script}, "tools": [tool] if tool else [], **keys}
-    return {f"agents/{name}.yaml": json.dumps(body)}
+def agent(name, tool, args=None, said=""):
+    """An agent that calls one tool and answers with its result."""
+    called = (tool.get("use") or tool["agent"]).rpartition(":")[2]
+    return scripts.agent(name, [said, (called, args or {})], answer="Done: {result}", tools=[tool])
 
 
 SHIP = {"service": "order-api", "version": "2.4.0"}
@@ -83,8 +80,8 @@ SHOWN = ["service", "version", "replicas", "notes"]
 PROJECT = {
     "tools.py": TOOLS,
     "talker.py": TALKER,
-    **agent("talker", model={"use": "talker:build", "stream": True}),
-    **agent("hello", description="Says hello."),
+    **scripts.agent("talker", model={"use": "talker:build", "stream": True}),
+    **scripts.agent("hello", answer="Hello.", description="Says hello."),
     **agent("release", {"use": "tools:deploy"}, SHIP, "I will deploy it."),
     **agent(
         "rollout", {"use": "tools:deploy", "approval": TWO_SRES, "show": SHOWN}, SHIP | {"key": "hunter22"}

@@ -1,16 +1,21 @@
-"""Agents with scripted models, for tests that drive one tool through a worker."""
+"""Agents with scripted models, and the moves that drive their runs."""
 
 import json
 
 
-def agent(name, *replies, **keys):
-    """A file for a stack. Each reply is a call, `(tool, args)`, or a list of them. JSON is YAML too."""
-    script = [
-        {"calls": [{"tool": tool, "args": args} for tool, args in (one if isinstance(one, list) else [one])]}
-        for one in replies
-    ]
+def agent(name, *replies, answer="Done.", **keys):
+    """A file for a stack, in JSON, which is YAML too. The model gives each reply, and then the answer.
+
+    A reply is a call, `(tool, args)`, or a list of calls and of what the model says beside them.
+    """
+    script = [*(_reply(one if isinstance(one, list) else [one]) for one in replies), answer]
+    return {f"agents/{name}.yaml": json.dumps({"name": name, "model": {"script": script}, **keys})}
+
+
+def _reply(parts):
     return {
-        f"agents/{name}.yaml": json.dumps({"name": name, "model": {"script": [*script, "Done."]}, **keys})
+        "text": "".join(part for part in parts if isinstance(part, str)),
+        "calls": [{"tool": part[0], "args": part[1]} for part in parts if isinstance(part, tuple)],
     }
 
 

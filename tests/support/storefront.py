@@ -1,6 +1,6 @@
 """A project for the console's tests and screenshots, with an agent for each thing that a page can show."""
 
-import json
+from tests.support import scripts
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script></textarea>\"'><b id=injected>{{7*7}}"
 
@@ -94,10 +94,9 @@ def echo(text: str, times: int = 1, extra: dict[str, str] | None = None) -> str:
 
 
 def agent(name, tools, *replies, **keys):
-    """A reply is (text, tool, args). The last one quotes the last result. JSON is YAML."""
-    script = [{"text": text, "calls": [{"tool": tool, "args": args}]} for text, tool, args in replies]
-    body = {"name": name, "tools": tools, "model": {"script": [*script, {"text": "Done: {result}"}]}, **keys}
-    return {f"agents/{name}.yaml": json.dumps(body)}
+    """A reply is (text, tool, args). The answer quotes the last result."""
+    replies = [[text, (tool, args)] for text, tool, args in replies]
+    return scripts.agent(name, *replies, answer="Done: {result}", tools=tools, **keys)
 
 
 TWO_SRES = {

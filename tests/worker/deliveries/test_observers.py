@@ -1,11 +1,10 @@
-import json
-
 import pytest
 
 from tarry.commands import Commands
 from tarry.machine.records import Actor
 from tarry.reading import Paging, Reader
 from tarry_worker.deliveries.courier import MAX_LOST
+from tests.support import scripts
 from tests.support.stack import until
 
 CODE = """
@@ -60,10 +59,8 @@ def slow(run):
 
 
 def agent(name, **keys):
-    calls = [{"calls": [{"tool": "step", "args": {"n": n}}]} for n in range(3)]
-    tools = [{"use": "watch:step", "effect": "read"}]
-    definition = {"name": name, "tools": tools, "model": {"script": [*calls, "Done."]}} | keys
-    return {f"agents/{name}.yaml": json.dumps(definition)}
+    calls = [("step", {"n": n}) for n in range(3)]
+    return scripts.agent(name, *calls, tools=[{"use": "watch:step", "effect": "read"}], **keys)
 
 
 FILES = (

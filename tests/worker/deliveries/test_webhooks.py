@@ -10,6 +10,7 @@ import tarry
 from tarry_api.local.ports import free_port
 from tarry_worker.deliveries.attempts import retry_after
 from tarry_worker.deliveries.slots import SLOTS
+from tests.support import scripts
 from tests.support.receivers import HOOK_SECRET, NO_PROXY, Receiver
 from tests.support.stack import until
 
@@ -37,8 +38,7 @@ GATED = {
 def agent(name, keys=None, **webhook):
     hook = {"secret_env": "HOOK_SECRET", "events": ["run.ended"]} | webhook
     notify = [{"webhook": {key: value for key, value in hook.items() if value}}]
-    definition = {"name": name, "model": {"script": ["Done."]}, "notify": notify} | (keys or {})
-    return {f"agents/{name}.yaml": json.dumps(definition)}
+    return scripts.agent(name, notify=notify, **keys or {})
 
 
 @pytest.fixture(scope="module")
