@@ -28,8 +28,8 @@ from tests.support.model_wires import Anthropic, Chat, Rejected, Responses, stri
 WIRES = {"chat": Chat(), "responses": Responses(), "anthropic": Anthropic()}
 NAMES = {
     "chat": "openai-chat:gpt-4o",
-    "responses": "openai-responses:gpt-5",
-    "anthropic": "anthropic:claude-sonnet-4-5",
+    "responses": "openai-responses:gpt-6.2-sol",
+    "anthropic": "anthropic:claude-sonnet-5-5",
 }
 IMAGE_TOKENS = 1_000
 

@@ -121,7 +121,10 @@ class Responses(Chat):
         return [tool["name"] for tool in body.get("tools", [])]
 
     def instructions(self, body):
-        return body.get("instructions") or ""
+        # For a model that takes cache breakpoints, they come as the first messages.
+        first = [item for item in body["input"] if item.get("role") in ("system", "developer")]
+        said = [text for item in first for _, text in _said("system", item["content"])]
+        return body.get("instructions") or "\n".join(said)
 
     def items(self, body):
         for item in body["input"]:
@@ -132,7 +135,7 @@ class Responses(Chat):
                 yield ("call", item["call_id"], item["name"], strict_json(item["arguments"]))
             elif kind == "function_call_output":
                 yield from _result(item["call_id"], item["output"])
-            else:
+            elif item["role"] not in ("system", "developer"):
                 yield from _said(item["role"], item["content"])
 
     def whole(self, reply, head):

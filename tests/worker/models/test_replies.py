@@ -176,7 +176,7 @@ def test_history_from_a_newer_worker_puts_the_step_back(talk, server, columns):
 @both_ways
 def test_usage_is_priced_from_the_list(talk, server, wire, stream):
     server.play(Reply("Hi", usage=(100_000, 10_000)))
-    cost = {"chat": 0.35, "responses": 0.225, "anthropic": 0.45}[wire]
+    cost = {"chat": 0.35, "responses": 0.3, "anthropic": 0.3}[wire]
     assert talk(wire, stream).step().usage == Usage(100_000, 10_000, pytest.approx(cost))
 
 
