@@ -28,6 +28,8 @@ def decide(caller: Poster, interaction_id: Id, body: Decide) -> Interaction:
         args=body.args,
         metadata=small_metadata(body.metadata),
     )
+    # A repeat of an old vote is not refused, whatever roles the voter has lost since.
+    access.require(commands.actor, "read")
     return reader.interaction(interaction_id)
 
 

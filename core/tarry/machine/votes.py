@@ -43,9 +43,14 @@ def first_unmet(tx: Transition, step: Step) -> Rule | None:
     return next((rule for rule in step.asks if len(voters(tx, step, rule)) < rule.quorum), None)
 
 
+def may_answer(requester: Actor) -> bool:
+    """An answer steers the agent, so whoever has lost their roles since they started it may give none."""
+    return requester.has("run") or requester.has("decide")
+
+
 def objection(interaction: Interaction, actor: Actor, type: str) -> str | None:
     """Why this person may not make this decision, and who may. None if they may."""
-    if interaction.kind == "question" and actor.subject == interaction.requested_by:
+    if interaction.kind == "question" and actor.subject == interaction.requested_by and may_answer(actor):
         return None
     if type in ("mark_done", "mark_failed") and actor.has("admin"):
         return None

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import AwareDatetime, TypeAdapter
 
 from tarry.errors import not_found
-from tarry.machine import records
+from tarry.machine import records, votes
 from tarry.reading.pages import Paging, Row, Text, all_of
 from tarry.reading.scope import FAMILY, Scope
 from tarry.resources import Interaction, Page
@@ -130,7 +130,7 @@ def _voter(actor: records.Actor) -> dict[str, object]:
         "subject": actor.subject,
         "groups": list(actor.groups),
         "audiences": [
-            f" user {actor.subject}",
+            *([f" user {actor.subject}"] if votes.may_answer(actor) else []),
             *([" anyone", *actor.groups] if actor.has("decide") else []),
             *([" admin"] if actor.has("admin") else []),
         ],

@@ -165,11 +165,12 @@ def test_respond_is_only_taken_where_the_rule_lists_it():
     assert not world.logged("step.started")
 
 
-def test_a_requester_may_answer_a_question_without_the_role():
+def test_a_requester_may_answer_a_question_while_they_may_run_agents():
     world, asker = World(), person("ann", roles=("run",))
     [step] = world.reply(world.start(asker), call("ask"))
     world.perform(step, outcomes.Asked("question", "Which?"))
     assert world.decide(step, "respond", person("bob", roles=("run",)), message="A") == "not_eligible"
+    assert world.decide(step, "respond", person("ann", roles=()), message="A") == "not_eligible"
     assert world.decide(step, "respond", asker, message="B") is None
     assert world.decide(step, "respond", asker, message="C") == "settled"
     assert world.result(step).content == "B"
