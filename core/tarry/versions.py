@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from tarry.durations import Duration
-from tarry.rules import Effect, Rule
+from tarry.rules import Count, Effect, Rule
 
 # Raise this when a version gains a key that an older worker must not ignore.
 FORMAT = 1
@@ -58,7 +58,7 @@ class ModelSpec(Strict):
     settings: dict[str, JsonValue] = {}
     stream: bool = False
     timeout: Duration = 600
-    max_attempts: int = Field(8, ge=1)
+    max_attempts: Count = Field(8, ge=1)
     price: Price | None = None
 
 

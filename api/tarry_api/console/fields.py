@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tarry.errors import Refused
+from tarry.schemas import Schema, forms_of, types_of
 from tarry.text import clean, reveal
 from tarry.wording import as_text, literal
 
 Kind = Literal["choice", "text", "integer", "number", "lines", "json"]
-Schema = dict[str, Any]
 _ABSENT: Any = object()
 _KINDS: dict[type, Kind] = {str: "text", int: "number", float: "number"}
 _WANTED = {"integer": "a whole number", "number": "a number, such as 12.5"}
@@ -112,8 +112,7 @@ class EditForm:
     def _fields(self, path: tuple[str, ...], schema: Schema, values: dict[str, Any]) -> Iterator[Field]:
         properties = schema.get("properties", {})
         for name in properties | values:
-            part, value = self._resolved(properties.get(name)), values.get(name, _ABSENT)
-            branches = self._branches(part)
+            branches, value = self._branches(properties.get(name)), values.get(name, _ABSENT)
             shapes = [branch for branch in branches if branch.get("type") != "null"]
             nullable = len(shapes) < len(branches)
             if len(shapes) == 1 and shapes[0].get("properties") and isinstance(value, dict):
@@ -130,7 +129,7 @@ class EditForm:
                 kind="choice" if choices else self._kind(shapes, value, nullable),
                 value=value,
                 choices=choices,
-                description=str(part.get("description", "")),
+                description=str(branches[0].get("description", "")),
                 required=name in schema.get("required", ()),
                 nullable=nullable and not choices,
             )
@@ -141,24 +140,23 @@ class EditForm:
         empty = value is _ABSENT or (value is None and nullable)
         if types == ["integer"] and (empty or type(value) is int):
             return "integer"
-        if types == ["array"] and self._resolved(shapes[0].get("items")).get("type") == "string":
+        if types == ["array"] and self._types(shapes[0].get("items")) == ["string"]:
             fits = empty or (isinstance(value, list) and all(map(_is_line, value)))
             return "lines" if fits else "json"
         if empty:
             return "text" if "string" in types else "number" if "number" in types else "json"
         return _KINDS.get(type(value), "json")
 
-    def _branches(self, schema: Schema) -> list[Schema]:
-        if isinstance(schema.get("type"), list):
-            return [schema | {"type": each} for each in schema["type"]]
-        return [self._resolved(each) for each in schema.get("anyOf") or schema.get("oneOf") or [schema]]
+    def _types(self, schema: Any) -> list[str | None]:
+        return [form["type"] for form in self._branches(schema)]
 
-    def _resolved(self, schema: Any) -> Schema:
-        if not isinstance(schema, dict):
-            return {}
-        definitions = self._root.get("$defs") or self._root.get("definitions") or {}
-        named = definitions.get(str(schema.get("$ref", "")).rpartition("/")[2])
-        return named | schema if isinstance(named, dict) else schema
+    def _branches(self, schema: Any) -> list[Schema]:
+        """The forms that an argument may take, each with one type at most."""
+        return [
+            form | {"type": each}
+            for form in forms_of(schema, self._root)
+            for each in sorted(types_of(form)) or [None]
+        ]
 
 
 def _choices(shapes: list[Schema]) -> list[Any]:

@@ -1,6 +1,5 @@
 """Every error becomes an RFC 9457 problem. None quotes a value from the request's body."""
 
-import difflib
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -14,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from tarry.errors import DatabaseAway, Refused
 from tarry.resources import Problem
 from tarry.text import clean_text, shorten
+from tarry.wording import guess
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,7 @@ def _fault(request: Request, fault: Mapping[str, Any]) -> str:
         return "The body must be a JSON object."
     if fault["type"] == "extra_forbidden":
         known = request.scope["route"].body_field.field_info.annotation.model_fields
-        close = difflib.get_close_matches(name, known, 1)
-        return f"Unknown field {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+        return f"Unknown field {name!r}. {guess(name, known)}".rstrip()
     if fault["type"] == "string_pattern_mismatch":
         return f"{name} ({source}): must have no control characters, and more than dots."
     return f"{name} ({source}): {fault['msg'].removeprefix('Value error, ')}."

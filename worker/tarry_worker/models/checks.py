@@ -2,12 +2,12 @@
 
 import inspect
 import pkgutil
-from difflib import get_close_matches
 from urllib.parse import urlsplit
 
 from tarry.errors import DefinitionError
 from tarry.imports import resolve
 from tarry.versions import ModelSpec
+from tarry.wording import guess
 
 _OURS = {"max_retries": "max_attempts", "timeout": "timeout", "request_timeout": "timeout"}
 
@@ -73,7 +73,9 @@ def _check_provider(spec: ModelSpec, name: str) -> None:
             "openai-responses",
             *(m.name for m in pkgutil.iter_modules(providers.__path__)),
         ]
-        raise DefinitionError(f"unknown model provider {provider!r}.{_suggestion(provider, known)}") from None
+        raise DefinitionError(
+            f"unknown model provider {provider!r}. {guess(provider, known)}".rstrip()
+        ) from None
     for option, given in (("base_url", spec.base_url or spec.base_url_env), ("api_key", spec.api_key_env)):
         if given and (option not in takes or provider.startswith("gateway/")):
             raise DefinitionError(
@@ -93,10 +95,5 @@ def _check_settings(spec: ModelSpec) -> None:
         if key in _OURS:
             raise DefinitionError(f"the model setting {key!r} is Tarry's job. Set the model's {_OURS[key]}")
         if key not in ModelSettings.__annotations__ and not key.startswith(prefixes):
-            hint = _suggestion(key, list(ModelSettings.__annotations__))
-            raise DefinitionError(f"unknown model setting {key!r}.{hint or ' Put it under extra_body.'}")
-
-
-def _suggestion(word: str, known: list[str]) -> str:
-    close = get_close_matches(word, known, n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+            hint = guess(key, ModelSettings.__annotations__) or "Put it under extra_body."
+            raise DefinitionError(f"unknown model setting {key!r}. {hint}")
