@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +11,9 @@ from urllib.parse import urlsplit
 
 import redis
 from celery import Celery
-from kombu.exceptions import KombuError
+from pydantic_core import to_json
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from tarry.errors import SetupError
 from tarry.ids import nonce
@@ -25,20 +28,20 @@ DELIVERY_TASK = "tarry.delivery"
 DELIVERY_QUEUE = "tarry:deliveries"
 # Seconds that a publish may take, and for which none is tried after one has failed.
 PATIENCE = 1.0
+_CONSUMER_PATIENCE = 5
 _PUBLISHED_AT = "tarry_published_at"
 
 
-def celery_app(broker_url: str, *, patience: float = 5) -> Celery:
-    if urlsplit(broker_url).scheme not in ("redis", "rediss"):
-        raise SetupError("TARRY_BROKER_URL must look like redis://host:6379/0")
+def celery_app(broker_url: str) -> Celery:
+    _require_redis(broker_url)
     app = Celery("tarry", broker=broker_url, set_as_current=False, fixups=[])
     app.conf.update(
         task_default_queue=DEFAULT_QUEUE,
         task_ignore_result=True,
-        broker_connection_timeout=patience,
+        broker_connection_timeout=_CONSUMER_PATIENCE,
         broker_transport_options={
-            "socket_timeout": patience,
-            "socket_connect_timeout": patience,
+            "socket_timeout": _CONSUMER_PATIENCE,
+            "socket_connect_timeout": _CONSUMER_PATIENCE,
             "socket_keepalive": True,
             # Leases do the redelivery, so Redis need not keep a copy of a message that was taken.
             "ack_emulation": False,
@@ -59,11 +62,13 @@ def delta_channel(run_id: str) -> str:
 
 
 class Broker:
+    """It writes Celery's messages itself, as kombu's way to the same LPUSH holds up every approval."""
+
     def __init__(self, url: str) -> None:
-        self._app = celery_app(url, patience=PATIENCE)
-        self._app.conf.broker_transport_options["max_retries"] = 0
-        self.redis = redis.Redis.from_url(url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE)
-        self._idle: list[Any] = []
+        _require_redis(url)
+        self.redis = redis.Redis.from_url(
+            url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE, retry=Retry(NoBackoff(), 0)
+        )
         self._resting_until = 0.0
 
     def wake(self, steps: Iterable[tuple[str, str]], at: datetime) -> None:
@@ -80,24 +85,11 @@ class Broker:
         """Never raises: a sweeper publishes again whatever did not arrive."""
         if time.monotonic() < self._resting_until:
             return
-        producer = self._producer()
-        name = task_id(argument)
         try:
-            message = self._app.amqp.as_task_v2(name, task, (argument,), root_id=name, ignore_result=True)
-            message.headers[_PUBLISHED_AT] = at.timestamp()
-            producer.publish(
-                message.body,
-                routing_key=queue,
-                headers=message.headers,
-                serializer="json",
-                **message.properties,
-            )
-        except (KombuError, redis.RedisError, OSError) as error:
+            self.redis.lpush(queue, _message(task, argument, queue, at))
+        except (redis.RedisError, OSError) as error:
             self._resting_until = time.monotonic() + PATIENCE
             log.warning("Redis did not take a wake-up, so a sweeper will send it again: %s", error)
-            producer.connection.collect()
-        else:
-            self._idle.append(producer)
 
     def oldest(self, queue: str) -> datetime | None:
         """When the message at the front of a queue was published. None if there is no message."""
@@ -112,12 +104,25 @@ class Broker:
         return policy
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().connection.collect()
         self.redis.close()
 
-    def _producer(self) -> Any:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return self._app.amqp.Producer(self._app.connection_for_write(), auto_declare=False)
+
+def _message(task: str, argument: str, queue: str, at: datetime) -> bytes:
+    """Version 2 of Celery's task protocol, in the envelope that kombu keeps in Redis."""
+    name = task_id(argument)
+    headers = {"lang": "py", "task": task, "id": name, "ignore_result": True, _PUBLISHED_AT: at.timestamp()}
+    route = {"exchange": "", "routing_key": queue}
+    return to_json(
+        {
+            "body": b64encode(to_json([[argument], {}, {}])).decode(),
+            "content-type": "application/json",
+            "content-encoding": "utf-8",
+            "headers": headers,
+            "properties": {"body_encoding": "base64", "delivery_tag": name, "delivery_info": route},
+        }
+    )
+
+
+def _require_redis(url: str) -> None:
+    if urlsplit(url).scheme not in ("redis", "rediss"):
+        raise SetupError("TARRY_BROKER_URL must look like redis://host:6379/0")

@@ -4,13 +4,18 @@ Celery's own are off for steps: they would call every task `tarry.step`, show a 
 succeeded, and miss hand-offs. These go out in batches from one thread, so Redis cannot hold up a step.
 """
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery
+from celery.events.event import get_exchange
+from celery.utils.time import utcoffset
 from kombu.exceptions import KombuError
+from pydantic_core import to_json
 from redis import RedisError
 
 from tarry.machine.outcomes import Crashed, Failed, Outcome, TryAgain
@@ -24,8 +29,8 @@ class TaskEvents:
     def __init__(self, app: Celery, hostname: str) -> None:
         self._app = app
         self._hostname = hostname
-        self._waiting: deque[tuple[str, dict[str, Any]]] = deque(maxlen=30_000)
-        self._dispatcher: Any = None
+        self._waiting: deque[dict[str, Any]] = deque(maxlen=30_000)
+        self._producer: Any = None
 
     def watch(self, claim: Claim, task_id: str) -> Callable[[Outcome | None, Step | None], None]:
         began, step = time.time(), claim.step
@@ -46,25 +51,29 @@ class TaskEvents:
     def send(self) -> None:
         if not self._waiting:
             return
-        try:
-            if self._dispatcher is None:
-                connection = self._app.connection_for_write(transport_options={"max_retries": 0})
-                self._dispatcher = self._app.events.Dispatcher(
-                    connection,
-                    self._hostname,
-                    buffer_group={"task"},
-                    buffer_limit=1000,
-                    buffer_while_offline=False,
-                )
+        origin = {"hostname": self._hostname, "pid": os.getpid(), "utcoffset": utcoffset()}
+        events = []
+        with suppress(IndexError):
             for _ in range(len(self._waiting)):
-                type, fields = self._waiting.popleft()
-                self._dispatcher.send(type, **fields)
-            self._dispatcher.flush()
-        except (KombuError, RedisError, OSError, IndexError):
+                events.append(self._waiting.popleft() | origin | {"clock": self._app.clock.forward()})
+        try:
+            self._producer = self._producer or self._app.amqp.Producer(
+                self._app.connection_for_write(transport_options={"max_retries": 0}), auto_declare=False
+            )
+            exchange = get_exchange(self._producer.connection, name=self._app.conf.event_exchange)
+            self._producer.publish(
+                to_json(events),
+                content_type="application/json",
+                content_encoding="utf-8",
+                exchange=exchange,
+                routing_key="task.multi",
+                declare=[exchange],
+            )
+        except (KombuError, RedisError, OSError):
             # Monitoring loses a batch. The run's own log is in Postgres.
-            if self._dispatcher:
-                self._dispatcher.connection.collect()
-            self._dispatcher = None
+            if self._producer:
+                self._producer.connection.collect()
+            self._producer = None
 
     def add(self, type: str, task_id: str, **fields: Any) -> None:
-        self._waiting.append((type, {"uuid": task_id, "timestamp": time.time(), **fields}))
+        self._waiting.append({"type": type, "uuid": task_id, "timestamp": time.time(), **fields})
