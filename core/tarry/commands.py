@@ -11,7 +11,7 @@ from tarry.errors import Refused
 from tarry.ids import new_id
 from tarry.machine import callbacks, claims, decisions, requests
 from tarry.machine.records import Actor, DecisionType, run_of
-from tarry.machine.transition import Fact
+from tarry.machine.transition import Fact, Transition
 from tarry.store import forks, resends
 from tarry.store.receipts import Answer, Key
 from tarry.store.transitions import Store, Target
@@ -38,13 +38,15 @@ class Commands:
         metadata: dict[str, Any] | None = None,
         enqueue: bool = False,
     ) -> Answer:
-        request = requests.Start(
-            new_id("run"), self.store.catalog.require(agent), self.actor, limits, metadata or {}
-        )
-        return self._ask(
-            Target(conversation=conversation),
-            lambda tx: requests.start(tx, request, text, images, enqueue=enqueue),
-        )
+        run_id = new_id("run")
+
+        def fact(tx: Transition) -> str:
+            catalog = self.store.catalog
+            version = catalog.pinned(tx.current_version) if tx.current_version else catalog.require(agent)
+            request = requests.Start(run_id, version, self.actor, limits, metadata or {})
+            return requests.start(tx, request, text, images, enqueue=enqueue)
+
+        return self._ask(Target(conversation=conversation or "", agent=agent), fact)
 
     def steer(self, run_id: str, text: str, *, images: Sequence[Image] = ()) -> Answer:
         return self._ask(Target(run=run_id), lambda tx: requests.steer(tx, run_id, self.actor, text, images))

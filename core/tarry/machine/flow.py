@@ -10,7 +10,8 @@ def apply(tx: Transition, fact: Fact[T]) -> T:
     if timers.fire(tx):
         settle(tx)
     value = fact(tx)
-    settle(tx)
+    if not tx.settled:
+        settle(tx)
     return value
 
 

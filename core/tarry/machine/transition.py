@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from tarry.errors import Refused
@@ -25,6 +26,7 @@ from tarry.tools import Image
 from tarry.versions import Subscriber, Version
 
 SYSTEM = "tarry"
+_POSITION = attrgetter("position")
 T = TypeVar("T")
 Row = TypeVar("Row", Conversation, Run, Step, Interaction)
 
@@ -48,6 +50,10 @@ class State:
     runs: dict[str, Run] = field(default_factory=dict)
     steps: dict[str, Step] = field(default_factory=dict)
     interactions: dict[str, Interaction] = field(default_factory=dict)
+    # For a start: the ID of the version that its agent's new runs take.
+    current_version: str | None = None
+    # For a run's first claim: the message that it starts from. Only the worker uses it.
+    input: Message | None = None
 
 
 class Transition:
@@ -59,12 +65,16 @@ class Transition:
         self.runs = state.runs
         self.steps = state.steps
         self.interactions = state.interactions
+        self.current_version = state.current_version
+        self.input = state.input
         self.messages: list[Message] = []
         self.images: dict[tuple[str, str], StoredImage] = {}
         self.events: list[Event] = []
         self.deliveries: list[Delivery] = []
         # A refusal that is logged: the store commits the events, then raises it.
         self.refusal: Refused | None = None
+        # Set by a fact that has itself carried the runs forward.
+        self.settled = False
         self._before = {
             id(row): vars(row).copy()
             for table in (self.conversations, self.runs, self.steps, self.interactions)
@@ -82,12 +92,14 @@ class Transition:
 
     def lineage(self, run: Run) -> list[Run]:
         """The run and its ancestors. They are live as long as it is."""
+        if not run.ancestors:
+            return [run]
         return [run, *(self.runs[ancestor] for ancestor in run.ancestors if ancestor in self.runs)]
 
     def turn(self, run: Run) -> list[Step]:
         """The run's latest model step, then its calls in order."""
         steps = [step for step in self.steps.values() if step.run_id == run.id and step.turn == run.turn]
-        return sorted(steps, key=lambda step: step.position)
+        return sorted(steps, key=_POSITION)
 
     def pending(self, step: Step) -> Interaction | None:
         found = (it for it in self.interactions.values() if it.step_id == step.id and it.status == "pending")

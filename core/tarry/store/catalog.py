@@ -1,6 +1,5 @@
 """Agent versions: which are published, and which one new runs take."""
 
-import difflib
 import json
 import time
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from functools import lru_cache
 from tarry.errors import Refused
 from tarry.store.database import Database
 from tarry.versions import DEFAULT_QUEUE, FORMAT, Version
+from tarry.wording import suggest
 
 # Of the versions that live workers hold, the one first published last; otherwise the one held last.
 _CURRENT = """
@@ -17,6 +17,8 @@ LEFT JOIN (SELECT DISTINCT unnest(versions) AS id FROM tarry.workers WHERE alive
     USING (id)
 {where}
 ORDER BY v.agent, live.id IS NULL, CASE WHEN live.id IS NULL THEN v.held_at END DESC, v.published_at DESC"""
+
+CURRENT_OF_AGENT = _CURRENT.format(where="WHERE v.agent = %(agent)s")
 
 _ROUTES_LAST = 1.0
 
@@ -36,7 +38,7 @@ class Catalog:
             )
 
     def current(self, agent: str) -> Version | None:
-        row = self._db.one(_CURRENT.format(where="WHERE v.agent = %s"), [agent])
+        row = self._db.one(CURRENT_OF_AGENT, {"agent": agent})
         return self.pinned(row["id"]) if row else None
 
     def all_current(self) -> list[Version]:
@@ -46,10 +48,7 @@ class Catalog:
         if version := self.current(agent):
             return version
         names = [version.name for version in self.all_current()]
-        if close := difflib.get_close_matches(agent, names, 1):
-            hint = f"Did you mean {close[0]!r}?"
-        else:
-            hint = f"The agents are: {', '.join(names)}." if names else "Start a worker to publish yours."
+        hint = suggest(agent, names, "agents") if names else "Start a worker to publish yours."
         raise Refused(404, "unknown_agent", f"There is no agent {agent!r}. {hint}")
 
     def queue(self, pinned: Version, tool: str | None) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import psycopg
+from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import ConnectionPool, PoolTimeout
@@ -24,6 +25,9 @@ _DEFAULTS = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 10_000,
 }
+
+# What a connection meets after a restart, a failover, or a migration that adds a column to a prepared read.
+_STALE = (psycopg.OperationalError, errors.ReadOnlySqlTransaction, errors.FeatureNotSupported)
 
 
 class Database:
@@ -71,7 +75,9 @@ class Database:
     def write(self, sql: str, params: Params = None) -> list[DictRow]:
         """Run one statement, once, as its own transaction, and give the rows that it returns."""
         with self._connection() as connection:
-            cursor = connection.execute(sql, params)
+            # psycopg would search a long statement for %s anew each time.
+            cursor = psycopg.RawCursor(connection) if "$1" in sql else connection.cursor()
+            cursor.execute(sql, params)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     @contextmanager
@@ -90,8 +96,8 @@ class Database:
             raise DatabaseAway("Postgres is not answering.") from error
         try:
             yield connection
-        except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
-            # After a restart or a failover, the other connections are as bad as this one.
+        except _STALE as error:
+            # The other connections are as bad as this one.
             self._pool.drain()
             raise DatabaseAway(f"Postgres is not answering: {_cause(error)}") from error
         finally:

@@ -6,6 +6,9 @@ from tarry.errors import Refused
 from tarry.machine.records import Actor
 from tarry.store.database import Database
 
+RECEIPT_OF_KEY = """SELECT tenant, subject, key, fingerprint, object_id, root_id FROM tarry.receipts
+WHERE (tenant, subject, key) = (%(tenant)s, %(subject)s, %(key)s)"""
+
 
 @dataclass(frozen=True)
 class Key:
@@ -30,18 +33,18 @@ class Receipt:
     object_id: str
     root_id: str
 
+    def answer(self, key: Key) -> Answer:
+        if self.fingerprint != key.fingerprint:
+            raise Refused(
+                422,
+                "idempotency_key_reused",
+                "This Idempotency-Key was already used for a different request. Send a new key.",
+            )
+        return Answer(self.object_id, repeat=True)
+
 
 def earlier_answer(db: Database, actor: Actor, key: Key | None) -> Answer | None:
     if key is None:
         return None
-    row = db.one(
-        "SELECT fingerprint, object_id FROM tarry.receipts WHERE (tenant, subject, key) = (%s, %s, %s)",
-        [actor.tenant, actor.subject, key.value],
-    )
-    if row and row["fingerprint"] != key.fingerprint:
-        raise Refused(
-            422,
-            "idempotency_key_reused",
-            "This Idempotency-Key was already used for a different request. Send a new key.",
-        )
-    return Answer(row["object_id"], repeat=True) if row else None
+    row = db.one(RECEIPT_OF_KEY, {"tenant": actor.tenant, "subject": actor.subject, "key": key.value})
+    return Receipt(**row).answer(key) if row else None

@@ -24,13 +24,13 @@ from tarry.settings import Settings
 from tarry.store import schema, states
 from tarry.store.catalog import Catalog
 from tarry.store.database import Database
-from tarry.store.receipts import Answer, Key, Receipt, earlier_answer
+from tarry.store.receipts import Answer, Key, Receipt
 from tarry.store.writer import Overtaken, Writer, changes
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Target:
     """What a fact is about: a run and perhaps a step of it, an interaction, or else a conversation.
 
@@ -40,10 +40,12 @@ class Target:
     run: str = ""
     step: str = ""
     interaction: str = ""
-    conversation: str | None = None
+    conversation: str = ""
+    # Of a run that is to be started.
+    agent: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Known:
     """Rows as this process last wrote them. They save a read, and are good for one transition."""
 
@@ -51,7 +53,7 @@ class Known:
     at: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Applied(Generic[T]):
     value: T
     tx: Transition
@@ -86,9 +88,10 @@ class Store:
 
     def apply(self, name: str, target: Target, fact: Fact[T], known: Known | None = None) -> Applied[T]:
         """Apply a fact from a worker or a callback. `name` names its fault points."""
-        with suppress(Overtaken):
+        try:
             return self._attempt(name, target, fact, _rejoin(known) if known else self._read(target))
-        pauses = _pauses()
+        except Overtaken:
+            pauses = _pauses()
         while True:
             with self._turns[hash(target.run) % len(self._turns)], suppress(Overtaken):
                 return self._attempt(name, target, fact, self._read(target))
@@ -106,12 +109,14 @@ class Store:
 
     def ask(self, target: Target, fact: Fact[str], actor: Actor, key: Key | None) -> Answer:
         """Apply a person's request, at most once for each key."""
+        asker = {"tenant": actor.tenant, "subject": actor.subject, "key": key.value if key else ""}
         pauses = _pauses()
         while True:
-            state = self._read(target, actor.tenant)
-            # After the read: a twin that commits any later than this makes the write below fail.
-            if answer := earlier_answer(self.db, actor, key):
-                return answer
+            found = states.read(self.db, vars(target) | asker)
+            state = _state_of(found, target, actor.tenant)
+            # A twin that commits any later than this snapshot makes the write below fail.
+            if key and found.receipt:
+                return found.receipt.answer(key)
             with suppress(Overtaken):
                 return Answer(self._attempt("request", target, fact, state, actor, key).value)
             time.sleep(next(pauses))
@@ -140,7 +145,8 @@ class Store:
         faults.reach(f"{name}.after_commit", label)
         ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
         self.broker.wake(ready, tx.now)
-        self.broker.wake_deliveries(tx.deliveries, tx.now)
+        if tx.deliveries:
+            self.broker.wake_deliveries(tx.deliveries, tx.now)
         faults.reach(f"{name}.after_publish", label)
         for listener in self.listeners:
             listener(tx)
@@ -148,31 +154,25 @@ class Store:
             raise tx.refusal
         return Applied(value, tx, known)
 
-    def _read(self, target: Target, tenant: str | None = None) -> State:
-        run_id, step_id = target.run, target.step
-        if target.interaction:
-            sql = "SELECT run_id, step_id FROM tarry.interactions WHERE id = %s AND tenant = %s"
-            if not (row := self.db.one(sql, [target.interaction, tenant])):
-                raise not_found("interaction", target.interaction)
-            run_id, step_id = row["run_id"], row["step_id"]
-        elif tenant is not None and not run_id:
-            return self._read_conversation(tenant, target.conversation)
-        state = states.read(self.db, "run", run=run_id, step=step_id, interaction=target.interaction)
-        if state is None or tenant not in (None, state.runs[run_id].tenant):
-            raise not_found("step", target.step) if target.step else not_found("run", run_id)
-        return state
+    def _read(self, target: Target) -> State:
+        return _state_of(states.read(self.db, vars(target)), target, None)
 
-    def _read_conversation(self, tenant: str, name: str | None) -> State:
-        if name and (state := states.read(self.db, "conversation", tenant=tenant, name=name)):
-            if state.conversations[state.root_id].name != name:
-                raise Refused(409, "child_conversation", f"{name!r} belongs to a child run. Fork it instead.")
-            return state
-        [clock] = self.db.rows("SELECT tarry.now()")
-        root_id = new_id("conv")
-        root = Conversation(
-            id=root_id, tenant=tenant, name=name or root_id, root_id=root_id, created_at=clock["now"]
-        )
-        return State(clock["now"], root_id, {root_id: root})
+
+def _state_of(found: states.Snapshot, target: Target, tenant: str | None) -> State:
+    root = next((row for row in found.conversations or () if row.id == found.root_id), None)
+    if root and tenant in (None, root.tenant):
+        if target.conversation not in ("", root.name):
+            why = f"{target.conversation!r} belongs to a child run. Fork it instead."
+            raise Refused(409, "child_conversation", why)
+        return found.state(root)
+    for kind in ("interaction", "step", "run"):
+        if name := getattr(target, kind):
+            raise not_found(kind, name)
+    if tenant is None:
+        raise not_found("run", "")
+    new = new_id("conv")
+    name = target.conversation or new
+    return found.state(Conversation(id=new, tenant=tenant, name=name, root_id=new, created_at=found.now))
 
 
 def _pauses() -> Iterator[float]:

@@ -39,10 +39,10 @@ _RACES = ("one_receipt_per_key", "conversation_name_is_unique")
 
 # A locked conversation counts as changed. So this never waits for one, and two batches cannot deadlock.
 _LOCK = """WITH locked AS MATERIALIZED (
-    SELECT c.id FROM json_each_text(%s::json) AS seen (id, revision), LATERAL (
+    SELECT c.id FROM json_each_text($1::json) AS seen (id, revision), LATERAL (
         SELECT id FROM tarry.conversations WHERE id = seen.id COLLATE "C" AND revision = seen.revision::bigint
         FOR UPDATE SKIP LOCKED) c
-), whole AS (SELECT FROM locked HAVING count(*) = %s::int)"""
+), whole AS (SELECT FROM locked HAVING count(*) = $2::int)"""
 
 
 class Overtaken(Exception):
@@ -54,7 +54,7 @@ class _Write:
     root_id: str
     # The revision that was read. A new conversation has none.
     seen: int
-    rows: dict[str, bytes]
+    tables: Tables
     outcome: datetime | Exception | None = None
     turn: threading.Lock = field(default_factory=threading.Lock)
 
@@ -85,10 +85,9 @@ class Writer:
         """Give the database's time, or raise Overtaken."""
         seen = root.revision
         # Not by one: after a restore, a revision that a worker remembers must not come round again.
-        root.revision += random.randint(1, 2**20)
+        root.revision += 1 + random.getrandbits(20)
         others = [row for row in tables.get("conversations", ()) if row is not root]
-        tables = tables | {"conversations": [root, *others]}
-        write = _Write(root.id, seen, {table: _json(rows) for table, rows in tables.items()})
+        write = _Write(root.id, seen, tables | {"conversations": [root, *others]})
         write.turn.acquire()
         with self._lock:
             self._waiting.append(write)
@@ -120,10 +119,13 @@ class Writer:
     def _send(self, batch: list[_Write]) -> None:
         """Set the outcome of each that was not overtaken."""
         seen = {write.root_id: write.seen for write in batch if write.seen}
-        tables = tuple(table for table in _RECORDS if any(table in write.rows for write in batch))
-        rows = (b",".join(write.rows[table] for write in batch if table in write.rows) for table in tables)
-        params = [to_json(seen).decode(), len(seen), *(f"[{each.decode()}]" for each in rows)]
+        rows: dict[str, list[dict[str, Any]]] = {table: [] for table in _RECORDS}
+        for write in batch:
+            for table, own in write.tables.items():
+                rows[table] += map(vars, own)
+        tables = tuple(filter(rows.get, rows))
         try:
+            params = [to_json(seen).decode(), len(seen), *(to_json(rows[table]).decode() for table in tables)]
             [answer] = self._db.write(_statement(tables), params)
         except DatabaseAway as error:
             for write in batch:
@@ -142,18 +144,11 @@ class Writer:
                 self._send(rest)
 
 
-def _json(rows: Sequence[Any]) -> bytes:
-    """The inside of an array. Nulls are left out, since a missing key is NULL too."""
-    return to_json([{key: value for key, value in vars(row).items() if value is not None} for row in rows])[
-        1:-1
-    ]
-
-
 @cache
 def _statement(tables: tuple[str, ...]) -> str:
     """It writes every row or none. For none, it gives the conversations that were not the cause."""
     parts = [_LOCK]
-    for table in tables:
+    for number, table in enumerate(tables, 3):
         columns = [column.name for column in fields(_RECORDS[table])]
         conflict = "ON CONFLICT DO NOTHING" if table == "images" else ""
         if table in _CHANGING:
@@ -161,7 +156,7 @@ def _statement(tables: tuple[str, ...]) -> str:
             conflict = f"ON CONFLICT (id) DO UPDATE SET {updates}"
         parts.append(
             f"write_{table} AS (INSERT INTO tarry.{table} ({', '.join(columns)}) SELECT {', '.join(columns)}"
-            f" FROM json_populate_recordset(NULL::tarry.{table}, %s::json)"
+            f" FROM json_populate_recordset(NULL::tarry.{table}, ${number}::json)"
             f" WHERE EXISTS (SELECT FROM whole) {conflict})"
         )
     unchanged = "CASE WHEN NOT EXISTS (SELECT FROM whole) THEN ARRAY(SELECT id FROM locked) END"

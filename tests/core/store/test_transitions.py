@@ -181,3 +181,23 @@ def test_writes_that_share_a_statement_succeed_or_fail_each_on_its_own(store, mo
     unread = "SELECT json_array_length(unread) AS n FROM tarry.runs WHERE id = %s"
     assert [store.db.one(unread, [run])["n"] for run in runs.values()] == [1, 1, 2, 1, 0]
     assert max(statements) == 4
+
+
+def test_a_start_a_claim_and_a_decision_each_read_once_and_write_once(store, monkeypatch):
+    [interaction] = reply(store, start(store), call("deploy", Rule())).interactions
+    write, statements = store.db.write, []
+    monkeypatch.setattr(store.db, "write", lambda sql, params: statements.append(sql) or write(sql, params))
+    monkeypatch.setattr(store.catalog, "queue", lambda *_: "tarry")
+    run = start(store, Key("once", "body"))
+    assert claim(store, f"{run}.1", "t")[0].tx.input.content == "Go."
+    Commands(store, BOB, Key("once", "body")).decide(interaction, "approve")
+    assert [sql.split()[0] for sql in statements] == ["SELECT", "WITH"] * 3
+
+
+def test_a_running_process_goes_on_after_a_migration_adds_a_column(store):
+    for _ in range(30):
+        store.db.rows("SELECT * FROM tarry.runs LIMIT 1")
+        start(store)
+    store.db.write("ALTER TABLE tarry.runs ADD later integer NOT NULL DEFAULT 7")
+    Commands(store, ANN).cancel(start(store))
+    assert [row["later"] for row in store.db.rows("SELECT * FROM tarry.runs LIMIT 1")] == [7]
