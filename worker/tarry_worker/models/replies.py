@@ -2,6 +2,8 @@
 
 import json
 import secrets
+from dataclasses import MISSING, fields
+from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
@@ -60,11 +62,23 @@ def deserialise(reply: str) -> ModelResponse:
 
 def _serialise(response: ModelResponse) -> str:
     response.request_timestamp = response.duration = None
-    [stored] = _REPLIES.dump_python([response], mode="json", exclude_defaults=True)
-    # Each part's kind is a default too, and the one that reading cannot do without.
-    for fields, part in zip(stored["parts"], response.parts, strict=True):
-        fields["part_kind"] = part.part_kind
+    [dumped] = _REPLIES.dump_python([response], mode="json")
+    stored = _without_defaults(dumped, response)
+    stored["usage"] = _without_defaults(dumped["usage"], response.usage)
+    stored["parts"] = list(map(_without_defaults, dumped["parts"], response.parts))
     return clean_text(as_text(stored))
+
+
+def _without_defaults(dumped: dict[str, Any], source: Any) -> dict[str, Any]:
+    """Pydantic's `exclude_defaults` is slow: it runs every default factory, for an ID and a time."""
+    defaults = _defaults(source.__class__)
+    return {name: value for name, value in dumped.items() if value != defaults.get(name, MISSING)}
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    # A part's kind is a default too, and the one that reading cannot do without.
+    return {field.name: field.default for field in fields(kind) if field.name != "part_kind"}
 
 
 def _proposal(call: ToolCallPart, cut_off: bool) -> Proposal:

@@ -2,8 +2,11 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
 
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import (
@@ -27,6 +30,8 @@ OnText = Callable[[str], None]
 class Transport:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._woken = False
         threading.Thread(target=self._serve, name="tarry-models", daemon=True).start()
 
     def close(self) -> None:
@@ -46,26 +51,57 @@ class Transport:
         on_text: OnText | None = None,
     ) -> ModelResponse | Failed | Overflowed | TryAgain:
         """Make one request, and wait until it ends, times out or is no longer wanted."""
-        dropped = TryAgain("The request was dropped, because its step was stopped.")
+        dropped = "The request was dropped, because its step was stopped."
         if unwanted.done():
-            return dropped
+            return TryAgain(dropped)
         if spec.stream:
             request = _stream(client, messages, parameters, on_text)
         else:
             request = model_request(
                 client.model, messages, model_settings=client.settings, model_request_parameters=parameters
             )
-        response = asyncio.run_coroutine_threadsafe(request, self._loop)
-        unwanted.add_done_callback(lambda _: response.cancel())
+        tasks: list[asyncio.Task[ModelResponse]] = []
+        ended: SimpleQueue[asyncio.Task[ModelResponse] | None] = SimpleQueue()
+        # With this thread's variables, which hold the step's span and the IDs for its logs.
+        context = copy_context()
+
+        def begin() -> None:
+            tasks.append(self._loop.create_task(request, context=context))
+            tasks[0].add_done_callback(ended.put)
+
+        self._soon(begin)
+        unwanted.add_done_callback(lambda _: ended.put(None))
         try:
-            return response.result(spec.timeout)
-        except CancelledError:
-            return dropped
-        except TimeoutError:
-            response.cancel()
-            return TryAgain(f"{spec.name or spec.use} did not answer within {spec.timeout:g} s.")
-        except Exception as error:
-            return outcome_of_error(error, spec)
+            if task := ended.get(timeout=spec.timeout):
+                return _outcome(task, spec)
+            cause = dropped
+        except Empty:
+            cause = f"{spec.name or spec.use} did not answer within {spec.timeout:g} s."
+        self._soon(lambda: tasks[0].cancel())
+        return TryAgain(cause)
+
+    def _soon(self, job: Callable[[], object]) -> None:
+        """Jobs share a wake-up, since each one is a system call at which the thread loses the interpreter."""
+        self._jobs.append(job)
+        if not self._woken:
+            self._woken = True
+            self._loop.call_soon_threadsafe(self._do_jobs)
+
+    def _do_jobs(self) -> None:
+        self._woken = False
+        while self._jobs:
+            self._jobs.popleft()()
+
+
+def _outcome(
+    task: asyncio.Task[ModelResponse], spec: ModelSpec
+) -> ModelResponse | Failed | Overflowed | TryAgain:
+    try:
+        return task.result()
+    except asyncio.CancelledError:
+        return TryAgain("The model's own code cancelled the request.")
+    except Exception as error:
+        return outcome_of_error(error, spec)
 
 
 async def _stream(
