@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def first_match(rules: Iterable[Rule], call: Call, ctx: Any) -> Rule | None:
     """The result has no `when` or `policy`. Raises DefinitionError if a policy cannot be imported."""
-    return next((rule for rule, _ in trace(rules, call, ctx) if rule), None)
+    return next((rule for rule, _ in trace(rules, call, ctx) if rule), None) if rules else None
 
 
 def trace(rules: Iterable[Rule], call: Call, ctx: Any) -> Iterator[tuple[Rule | None, str]]:

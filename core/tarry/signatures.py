@@ -42,9 +42,12 @@ class Signature:
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
             raise DefinitionError(f"{function.__name__} cannot be a tool: {cause}") from error
         del self.schema["title"]
+        self.plain = not _calls_python(self._model.__pydantic_core_schema__.get("schema"))
 
     def validate(self, args: Args) -> Args:
         first = self._dump(self._parse(args))
+        if self.plain and first == args:
+            return first
         second = self._dump(self._parse(first))
         if changed := [name for name in first if first[name] != second.get(name)]:
             raise InvalidArguments(f"{changed[0]}: the tool's validator changes it each time it is checked")
@@ -66,8 +69,8 @@ class Signature:
 
     def _dump(self, parsed: BaseModel) -> Args:
         dumped = parsed.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-        settled: Args = _settle(parsed, dumped, "")
-        return settled
+        pairs = zip(dumped.items(), vars(parsed).values(), strict=True)
+        return {name: _settle(value, item, name) for (name, item), value in pairs}
 
     def _explain(self, problem: ErrorDetails) -> str:
         if not problem["loc"]:
@@ -122,8 +125,17 @@ def _field(parameter: inspect.Parameter, description: str | None) -> Any:
     return Annotated[hint, ours]
 
 
+def _calls_python(schema: Any) -> bool:
+    """Whether Pydantic's validator has a function or a class in it."""
+    if isinstance(schema, dict):
+        return any(_calls_python(part) for key, part in schema.items() if key != "metadata")
+    return any(map(_calls_python, schema)) if isinstance(schema, list | tuple) else callable(schema)
+
+
 def _settle(value: Any, dumped: Any, argument: str) -> Any:
     """Mend what a JSON dump loses: a set's order differs between processes, and NaN becomes null."""
+    if isinstance(value, (str, int)):
+        return dumped
     if isinstance(value, Secret):
         return to_jsonable_python(value.get_secret_value())
     if isinstance(value, float) and not math.isfinite(value):
@@ -143,7 +155,7 @@ def _settle(value: Any, dumped: Any, argument: str) -> Any:
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, Mapping):
         parts = dict(zip(dumped, value.values(), strict=False))
-    return {key: _settle(parts.get(key), item, argument or key) for key, item in dumped.items()}
+    return {key: _settle(parts.get(key), item, argument) for key, item in dumped.items()}
 
 
 class _Schema(GenerateJsonSchema):

@@ -97,6 +97,8 @@ class Tool:
     metadata: dict[str, Any] = field(default_factory=dict)
     # Needs no approval when no rule matches, despite its effect.
     trusted: bool = False
+    # `validate` runs no code of users', so it can neither hang nor kill a worker.
+    plain: bool = False
     # Like `body`. Gives the result of an effect that happened, or None.
     reconciler: Callable[[Any, Args], Any] | None = None
     # Gives text for the approval card, such as a diff.

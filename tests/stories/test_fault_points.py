@@ -29,6 +29,9 @@ TOOL_CASES = {
     **{(point, "deploy"): (1, False) for point in BEFORE_THE_MARK + COMMITTED},
     **{(point, "deploy"): (0, True) for point in MARKED_ONLY},
     **{(point, "deploy"): (1, True) for point in UNCOMMITTED + around("offer", "progress")},
+    # The others have a hook. With none, the claim's commit holds the started mark too.
+    ("claim.before_commit", "plain"): (1, False),
+    ("claim.after_commit", "plain"): (0, True),
 }
 MODEL_POINTS = around("claim", "result", "sweep")
 API_POINTS = around("request", "callback")
@@ -43,7 +46,12 @@ def test_every_point_is_covered():
 def play(module_stack):
     # A name and a queue for each case, so that no later victim dies in an earlier case's tool.
     tools = [
-        agent(f"calls_t{n}", [f"t{n}"], tools=[free(tool, name=f"t{n}", queue=f"t{n}")])
+        agent(
+            f"calls_t{n}",
+            [f"t{n}"],
+            tools=[free("deploy" if tool == "plain" else tool, name=f"t{n}", queue=f"t{n}")],
+            before_tool=[] if tool == "plain" else ["tools:no_objection"],
+        )
         for n, (_, tool) in enumerate(TOOL_CASES)
     ]
     nap = [{"tool": "sleep", "args": {"seconds": 0.1}}]

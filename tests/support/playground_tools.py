@@ -81,3 +81,7 @@ async def nap(ctx: ToolContext):
         await asyncio.sleep(3600)
     finally:
         record(ctx, "woken")
+
+
+def no_objection(call, ctx):
+    return None

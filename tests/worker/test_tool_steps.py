@@ -11,7 +11,7 @@ from tests.support.playground import Playground, agent, free, project
 from tests.support.stack import until
 
 ODD_TOOLS = """
-import datetime, decimal, pydantic
+import datetime, decimal, pydantic, typing
 from tarry import ToolContext, ToolError, tool
 from tools import record
 
@@ -36,6 +36,9 @@ def odd(ctx: ToolContext):
     if ctx.metadata["value"] == "error":
         raise ToolError("a\\x00\\ud83d")
     return VALUES[ctx.metadata["value"]]
+
+def validated(n: typing.Annotated[int, pydantic.AfterValidator(abs)] = 0):
+    return n
 """
 
 
@@ -50,6 +53,9 @@ def play(module_stack):
         agent("brief", ["deploy"], tools=[free("deploy", timeout=0.3)]),
         agent("nap", ["nap"], tools=[free("nap", timeout=0.3)]),
         agent("twice", ["sync"], tools=[free("sync", max_attempts=2)]),
+        agent("hooked", ["deploy"], before_tool=["tools:no_objection"]),
+        agent("policed", ["deploy"], approval=[{"policy": "tools:no_objection"}]),
+        agent("validated", ["validated"], tools=[{"use": "odd:validated", "approval": "allow"}]),
         agent("odd", ["odd"], tools=[{"use": "odd:odd", "approval": "allow"}]),
         agent(
             "sleeper",
@@ -94,6 +100,16 @@ def test_a_task_published_by_hand_runs_nothing(play, decision, effects):
     wake(play, "run_that_never_was.1")
     assert play.ended(run).status == "completed"
     assert len(play.ledger(run)) == effects
+
+
+@pytest.mark.parametrize(
+    ("name", "commits"), [("deploy", 1), ("hooked", 2), ("policed", 2), ("validated", 2)]
+)
+def test_a_claim_is_committed_before_any_code_of_users_judges_the_call(play, name, commits):
+    run = play.ended(play.start(name))
+    claimed, started = (play.events(run.id, type) for type in ("step.claimed", "step.started"))
+    assert run.status == "completed"
+    assert len({event.at for event in claimed + started if event.step_id == f"{run.id}.1.1"}) == commits
 
 
 def test_fifty_slow_calls_share_five_connections_and_one_model_step_follows(play):

@@ -26,9 +26,8 @@ class Claim:
     step: Step
     run: Run
     conversation: Conversation
-    version: Version
-    # The agents of the run's ancestors, as pinned.
-    ancestors: tuple[Version, ...]
+    # The version that the run is pinned to, and then its ancestors'.
+    lineage: list[Version]
     # The rows as this worker last wrote them, which saves the next transition a read.
     known: Known | None
     # Done once the work is no longer wanted: the run is stopping, a tool has timed out, or a model
@@ -39,16 +38,17 @@ class Claim:
     # On the monotonic clock: when heartbeats stop renewing the lease, since the slot must be hung.
     hung_at: float = math.inf
 
+    def __post_init__(self) -> None:
+        self.version = self.lineage[0]
+
     @classmethod
     def of(cls, step: Step, claimant: claims.Claimant, applied: Applied[Any]) -> Self:
         tx = applied.tx
         run = tx.runs[step.run_id]
-        version, *ancestors = map(tx.version, tx.lineage(run))
+        lineage = list(map(tx.version, tx.lineage(run)))
         conversation = tx.conversations[run.conversation_id]
         # Copies, because the next transition changes the known rows in place.
-        return cls(
-            claimant, copy(step), copy(run), copy(conversation), version, tuple(ancestors), applied.known
-        )
+        return cls(claimant, copy(step), copy(run), copy(conversation), lineage, applied.known)
 
     @property
     def timeout(self) -> float:

@@ -3,11 +3,10 @@
 import math
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from tarry.errors import DatabaseAway, DefinitionError
 from tarry.ids import nonce
-from tarry.machine import claims, flow, outcomes
+from tarry.machine import claims, outcomes
 from tarry.machine.records import Step, run_of
 from tarry.machine.transition import Transition
 from tarry.settings import Settings
@@ -48,11 +47,14 @@ class Executor:
     def claim(self, step_id: str) -> Claim | None:
         """None for a duplicate or stale wake-up. While Postgres is away, the slot waits with its message."""
         claimant, target = self._claimant(), Target(run=run_of(step_id), step=step_id)
+
+        def fact(tx: Transition) -> Step | None:
+            step = claims.claim_if_ready(tx, step_id, claimant)
+            return step and self.tools.start_if_plain(tx, step, claimant)
+
         while not self.draining.is_set():
             try:
-                applied = self._store.apply(
-                    "claim", target, lambda tx: claims.claim_if_ready(tx, step_id, claimant)
-                )
+                applied = self._store.apply("claim", target, fact)
             except DatabaseAway:
                 self.draining.wait(0.5)
             else:
@@ -63,11 +65,12 @@ class Executor:
         """Work on a claim, and give the next one if the commit took it."""
         watching = [watcher(claim, task_id) for watcher in self.watchers]
         outcome = step = successor = None
+        self._leases.hold(claim)
         try:
-            with self._leases.hold(claim):
-                if outcome := self._perform(claim):
-                    step, successor = self._commit(claim, outcome, may_hand_off)
+            if outcome := self._perform(claim):
+                step, successor = self._commit(claim, outcome, may_hand_off)
         finally:
+            self._leases.release(claim)
             for finished in watching:
                 finished(outcome, step)
         if claim.straggler:
@@ -88,7 +91,7 @@ class Executor:
 
     def _require_agent(self, claim: Claim) -> None:
         agent = claim.run.agent
-        if any(version.format > FORMAT for version in (claim.version, *claim.ancestors)):
+        if any(version.format > FORMAT for version in claim.lineage):
             raise DefinitionError("the agent was published by a newer release of Tarry")
         if agent not in self._project.agents:
             raise DefinitionError(self._project.unavailable.get(agent, f"it has no agent {agent}"))
@@ -102,8 +105,8 @@ class Executor:
             values.log_failure(error, f"Model step {claim.step.id}")
             return outcomes.TryAgain(f"The worker raised {type(error).__name__}. Its log has the traceback.")
         if isinstance(outcome, outcomes.Replied):
-            calls = tuple(gate.judge_proposal(self._project, ctx, call) for call in outcome.calls)
-            return replace(outcome, calls=calls)
+            outcome.calls = tuple(gate.judge_proposal(self._project, ctx, call) for call in outcome.calls)
+            return outcome
         return None if claim.unwanted.done() else outcome
 
     def _commit(
@@ -111,27 +114,21 @@ class Executor:
     ) -> tuple[Step, Claim | None]:
         successor = self._claimant()
 
+        def may_take(step: Step) -> bool:
+            return may_hand_off and step.queue in self._queues and not self.draining.is_set()
+
         def fact(tx: Transition) -> Step | None:
             claims.commit(tx, claim.step.id, claim.claimant, outcome)
-            flow.settle(tx)
-            for step in tx.steps.values():
-                # The second case is a commit that went through although its answer was lost.
-                if (may_hand_off and self._may_take(tx, step)) or step.claim == successor.token:
-                    return claims.claim_if_ready(tx, step.id, successor)
-            return None
+            step = claims.hand_off(tx, successor, may_take)
+            return step and self.tools.start_if_plain(tx, step, successor)
 
         claim.allow(math.inf)
         applied = self._store.insist("result", claim.target, fact, claim.take_known())
         return applied.tx.steps[claim.step.id], self._claimed(applied, successor)
 
-    def _may_take(self, tx: Transition, step: Step) -> bool:
-        readied_here = (
-            step.state == "ready" and step.published_at == tx.now and step.attempt == step.put_back == 0
-        )
-        return readied_here and step.queue in self._queues and not self.draining.is_set()
-
     def _claimed(self, applied: Applied[Step | None], claimant: claims.Claimant) -> Claim | None:
-        self.models.remember(applied.tx.messages)
+        tx = applied.tx
+        self.models.remember([tx.input, *tx.messages] if tx.input else tx.messages)
         return Claim.of(applied.value, claimant, applied) if applied.value else None
 
     def _claimant(self) -> claims.Claimant:

@@ -1,8 +1,10 @@
 """The gate: validates a call's arguments and finds every rule that has a say in it.
 
-It runs when the call is proposed, and again just before the body.
+It runs when the call is proposed, and again just before the body. A `lineage` is the version that the
+call's run is pinned to, followed by those of its ancestors.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,7 +16,7 @@ from tarry.matching import first_match
 from tarry.rules import Call, Effect, Rule
 from tarry.text import clean, clean_text, shorten
 from tarry.tools import InvalidArguments, Tool
-from tarry.versions import Version
+from tarry.versions import FORMAT, Version
 from tarry_worker.claim import StepContext
 from tarry_worker.project import Deployed, Project
 
@@ -37,7 +39,8 @@ def judge_proposal(project: Project, ctx: StepContext, proposal: Proposal) -> Pr
     if args is not None and not proposal.verdict.invalid:
         # On a worker that lacks the tool or a policy, the whole job is left to the second gate.
         with suppress(DefinitionError):
-            return Proposal(proposal.tool, proposal.call_id, judge(project, ctx, proposal.tool, args))
+            verdict = judge(project, ctx.claim.lineage, proposal.tool, args, ctx)
+            return Proposal(proposal.tool, proposal.call_id, verdict)
     unjudged = replace(proposal.verdict, effect=spec.effect, masked=spec.masks(args or {}))
     return replace(proposal, verdict=unjudged)
 
@@ -49,14 +52,30 @@ def deployed_tool(project: Project, agent: str, name: str) -> tuple[Deployed, To
     return deployed, deployed.tools[name]
 
 
-def judge(project: Project, ctx: StepContext, name: str, args: dict[str, Any]) -> Verdict:
-    """Raises DefinitionError if this worker lacks the tool or a policy."""
-    pinned = ctx.claim.version
+def is_plain(project: Project, lineage: Sequence[Version], name: str) -> bool:
+    """True if this worker can judge the call without running any code of users'."""
+    if any(version.format > FORMAT for version in lineage):
+        return False
+    try:
+        deployed, tool = deployed_tool(project, lineage[0].name, name)
+        lists = [version.tool[name].approval + version.approval for version in (lineage[0], deployed.version)]
+        lists += [ancestor.approval for ancestor in _ancestors(project, lineage)]
+    except DefinitionError:
+        return False
+    has_policy = any(rule.policy for rules in lists for rule in rules)
+    return tool.plain and not (has_policy or tool.preview or deployed.version.before_tool)
+
+
+def judge(
+    project: Project, lineage: Sequence[Version], name: str, args: dict[str, Any], ctx: StepContext | None
+) -> Verdict:
+    """Only a policy needs `ctx`. Raises DefinitionError if this worker lacks the tool or a policy."""
+    pinned = lineage[0]
     deployed, tool = deployed_tool(project, pinned.name, name)
     versions = [pinned] if deployed.version.id == pinned.id else [pinned, deployed.version]
-    specs = [version.tool[name] for version in versions]
-    effect = max((spec.effect for spec in specs), key=_STRICTNESS.index)
-    parameters = specs[-1].parameters if specs[-1].parameters != specs[0].parameters else None
+    then, now = pinned.tool[name], versions[-1].tool[name]
+    effect = max(then.effect, now.effect, key=_STRICTNESS.index)
+    parameters = now.parameters if now is not then and now.parameters != then.parameters else None
     invalid = None
     try:
         args = clean(tool.validate(args))
@@ -64,14 +83,12 @@ def judge(project: Project, ctx: StepContext, name: str, args: dict[str, Any]) -
         invalid = clean_text(f"This call did not run. {error}")
     except Exception as error:
         invalid = f"This call did not run. Checking its arguments raised {type(error).__name__}."
-    masked = tuple(dict.fromkeys(name for spec in specs for name in spec.masks(args)))
+    masked = tuple(dict.fromkeys(then.masks(args) + now.masks(args)))
     verdict = Verdict(args=args, masked=masked, effect=effect, invalid=invalid, parameters=parameters)
-    if invalid:
+    if invalid or not (found := _rules(versions, _ancestors(project, lineage), name, args, ctx)):
         return verdict
     secrets = masked_values(args, masked)
-    found = [_redacted(rule, secrets) for rule in _rules(project, ctx, versions, name, args)]
-    if not found:
-        return verdict
+    found = [_redacted(rule, secrets) for rule in found]
     # The default goes last, so that a vote under a stricter rule meets it as well.
     asks = sorted((rule for rule in found if rule.action == "ask"), key=lambda rule: rule is _DEFAULT)
     return replace(
@@ -83,29 +100,40 @@ def judge(project: Project, ctx: StepContext, name: str, args: dict[str, Any]) -
     )
 
 
+def _ancestors(project: Project, lineage: Sequence[Version]) -> list[Version]:
+    """Each ancestor as pinned and, where that differs, as deployed."""
+    versions = []
+    for pinned in lineage[1:]:
+        if cause := project.unavailable.get(pinned.name):
+            raise DefinitionError(f"the rules of {pinned.name} are not loaded: {cause}")
+        versions.append(pinned)
+        if (deployed := project.agents.get(pinned.name)) and deployed.version.id != pinned.id:
+            versions.append(deployed.version)
+    return versions
+
+
 def _rules(
-    project: Project, ctx: StepContext, versions: list[Version], name: str, args: dict[str, Any]
+    versions: list[Version],
+    ancestors: list[Version],
+    name: str,
+    args: dict[str, Any],
+    ctx: StepContext | None,
 ) -> list[Rule]:
-    """The rules of each version, and of each ancestor as pinned and as deployed, are judged apart."""
+    """The rules of each version and of each ancestor are judged apart."""
     found: list[Rule | None] = []
     for version in versions:
         spec = version.tool[name]
         call = Call(name, args, spec.effect, spec.metadata)
         default = _DEFAULT if spec.gated else None
         found += [first_match(spec.approval, call, ctx) or default, first_match(version.approval, call, ctx)]
-    for ancestor in ctx.claim.ancestors:
-        if ancestor.name in project.unavailable:
-            raise DefinitionError(
-                f"the rules of {ancestor.name} are not loaded: {project.unavailable[ancestor.name]}"
-            )
-        found.append(first_match(ancestor.approval, call, ctx))
-        if (deployed := project.agents.get(ancestor.name)) and deployed.version.id != ancestor.id:
-            found.append(first_match(deployed.version.approval, call, ctx))
-    return [rule for rule in found if rule]
+    found += [first_match(ancestor.approval, call, ctx) for ancestor in ancestors]
+    return list(filter(None, found))
 
 
 def _redacted(rule: Rule, secrets: tuple[str, ...]) -> Rule:
     """A policy may have put an argument into its words."""
+    if not secrets:
+        return rule
     words = {name: getattr(rule, name) for name in ("code", "message", "reason", "metadata")}
     shown = {name: redact(value, secrets) for name, value in words.items()}
     return rule if shown == words else rule.model_copy(update=shown)

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from tarry.errors import DatabaseAway
 from tarry.ids import new_id
@@ -48,13 +48,11 @@ class Leases:
         self._announced_at = 0.0
         self.interval = min(1, lease / 4)
 
-    @contextmanager
-    def hold(self, claim: Claim) -> Iterator[None]:
+    def hold(self, claim: Claim) -> None:
         self._held[claim] = time.monotonic()
-        try:
-            yield
-        finally:
-            del self._held[claim]
+
+    def release(self, claim: Claim) -> None:
+        del self._held[claim]
 
     @property
     def hung(self) -> int:

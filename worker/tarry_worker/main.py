@@ -128,6 +128,8 @@ class Worker:
         threading.Thread(target=self._exit_once_asked, name="tarry-drain", daemon=True).start()
         # What is loaded by now stays for good, and walking it again would pause every step.
         gc.freeze()
+        # Steps make few cycles, and by default each would pay for several looks at its young objects.
+        gc.set_threshold(20_000)
         self.celery.start()
         self._drain_and_exit(0 if self.executor.draining.is_set() else 1)
 

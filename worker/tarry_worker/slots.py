@@ -45,7 +45,9 @@ def register_step_task(app: Celery, executor: Executor, hand_off: bool) -> None:
             # Its lease will run out, and the step is then treated like any whose worker died.
             log_failure(error, f"The task of step {step_id}")
 
-    app.task(step, name=STEP_TASK, bind=True, send_events=False, shared=False, lazy=False)
+    task = app.task(step, name=STEP_TASK, bind=True, send_events=False, shared=False, lazy=False)
+    # There is none, which Celery would otherwise find out in each thread, and look up twice for each task.
+    task.backend = app.backend
 
 
 class Slots(TaskPool):  # type: ignore[misc]

@@ -10,8 +10,9 @@ from tarry import faults
 from tarry.durations import spell
 from tarry.machine import claims, outcomes
 from tarry.machine.records import Step
+from tarry.machine.transition import Transition, is_audited
 from tarry.masking import masked_values, redact
-from tarry.rules import Call
+from tarry.rules import Call, Effect
 from tarry.store.transitions import Store
 from tarry.tools import Tool
 from tarry_worker import gate, values
@@ -30,22 +31,30 @@ class ToolSteps:
         self._project = project
         self.bodies = Bodies()
 
+    def start_if_plain(self, tx: Transition, step: Step, claimant: claims.Claimant) -> Step | None:
+        """Put the second gate and the started mark in the claim's own commit, where that is safe.
+
+        Users' code may hang or kill its worker, so a gate that runs any waits for the claim to stand.
+        """
+        if step.tool is None or step.started or step.reconciling or not is_audited(step):
+            return step
+        lineage = list(map(tx.version, tx.lineage(tx.runs[step.run_id])))
+        if not gate.is_plain(self._project, lineage, step.tool):
+            return step
+        verdict = gate.judge(self._project, lineage, step.tool, step.args or {}, None)
+        return claims.start_if_allowed(tx, step.id, claimant, verdict)
+
     def perform(self, claim: Claim, ctx: StepContext) -> outcomes.Outcome | None:
         """None if the gate has already dealt with the step. Raises DefinitionError if the tool is missing."""
-        name, args = claim.step.tool or "", claim.step.args or {}
-        deployed, tool = gate.deployed_tool(self._project, claim.run.agent, name)
+        name = claim.step.tool or ""
+        _, tool = gate.deployed_tool(self._project, claim.run.agent, name)
         if claim.step.reconciling:
             return self._within_timeout(claim, lambda: self._reconcile(claim, ctx, tool))
-        verdict = gate.judge(self._project, ctx, name, args)
-        args = verdict.args or {}
-        call = Call(name, args, verdict.effect, deployed.version.tool[name].metadata)
-        hooks = Hooks(deployed.version, call, ctx, lambda value: self._finish(claim, value))
-        if not (verdict.invalid or verdict.denial) and (denial := hooks.denial()):
-            message = redact(denial.message, masked_values(args, verdict.masked))
-            verdict = replace(verdict, denial=denial.model_copy(update={"message": message}))
-        if not (started := self._start(claim, verdict)):
+        started = claim.step if claim.step.started else self._start(claim, self._judge(claim, ctx))
+        if not started:
             return None
         ctx.approved_by = started.approved_by
+        args, hooks = started.args or {}, self._hooks(claim, ctx, started.args, started.effect)
 
         def work() -> outcomes.Outcome:
             value = hooks.around(lambda: self._finish(claim, tool.body(ctx, deepcopy(args))))
@@ -58,6 +67,20 @@ class ToolSteps:
         outcome = self._within_timeout(claim, work)
         faults.reach("after_body", name)
         return outcome
+
+    def _judge(self, claim: Claim, ctx: StepContext) -> outcomes.Verdict:
+        verdict = gate.judge(self._project, claim.lineage, claim.step.tool or "", claim.step.args or {}, ctx)
+        if verdict.invalid or verdict.denial:
+            return verdict
+        if not (denial := self._hooks(claim, ctx, verdict.args, verdict.effect).denial()):
+            return verdict
+        message = redact(denial.message, masked_values(verdict.args, verdict.masked))
+        return replace(verdict, denial=denial.model_copy(update={"message": message}))
+
+    def _hooks(self, claim: Claim, ctx: StepContext, args: dict[str, Any] | None, effect: Effect) -> Hooks:
+        version, name = self._project.agents[claim.run.agent].version, claim.step.tool or ""
+        call = Call(name, args or {}, effect, version.tool[name].metadata)
+        return Hooks(version, call, ctx, lambda value: self._finish(claim, value))
 
     def _start(self, claim: Claim, verdict: outcomes.Verdict) -> Step | None:
         if claims.needs_no_mark(claim.step, verdict):

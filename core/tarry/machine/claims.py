@@ -1,5 +1,6 @@
 """Facts from workers: claim, start, report, commit. Each one after the claim compares its token."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tarry.errors import Refused, not_found
@@ -47,6 +48,7 @@ def start_if_allowed(
     step = held(tx, step_id, claimant.token)
     if step is None or step.started:
         return step
+    tx.settled = False
     # An attempt that goes no further than this is not counted.
     step.attempt -= 1
     if tx.runs[step.run_id].stopping:
@@ -99,6 +101,19 @@ def commit(tx: Transition, step_id: str, claimant: Claimant, outcome: outcomes.O
         _take_late(tx, step, claimant.token, outcome, by)
     elif step.state == "running":
         results.take(tx, step, outcome, by)
+
+
+def hand_off(tx: Transition, successor: Claimant, may_take: Callable[[Step], bool]) -> Step | None:
+    """After a commit: claim a step that it readied, and that has not been tried before."""
+    flow.settle(tx)
+    # A claim moves no other step, so there is no more to carry forward.
+    tx.settled = True
+    for step in tx.steps.values():
+        fresh = step.state == "ready" and step.published_at == tx.now and step.attempt == step.put_back == 0
+        # The second case is a commit that went through although its answer was lost.
+        if (fresh and may_take(step)) or step.claim == successor.token:
+            return claim_if_ready(tx, step.id, successor)
+    return None
 
 
 def take_expired(tx: Transition) -> None:

@@ -41,9 +41,9 @@ class Usage:
     cost_usd: float = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Replied:
-    """A complete reply. With no calls and no correction, `output` is the run's answer."""
+    """A complete reply, filled in stage by stage. With no calls and no correction, `output` is the answer."""
 
     text: str
     reply: str

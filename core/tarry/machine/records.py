@@ -5,7 +5,7 @@ Change a record by assigning to a field, never in place: that is how a transitio
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from tarry.rules import Effect, Rule
 from tarry.versions import Limits, Subscriber
@@ -81,8 +81,16 @@ class Decision:
     changes: dict[str, Any] = field(default_factory=dict)
 
 
+class _Changing:
+    def __copy__(self) -> Self:
+        """A worker copies rows at every step, and the general way is slow."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self).copy()
+        return twin
+
+
 @dataclass(kw_only=True)
-class Conversation:
+class Conversation(_Changing):
     id: str
     tenant: str
     name: str
@@ -95,7 +103,7 @@ class Conversation:
 
 
 @dataclass(kw_only=True)
-class Run:
+class Run(_Changing):
     id: str
     conversation_id: str
     root_id: str
@@ -132,7 +140,7 @@ class Run:
 
 
 @dataclass(kw_only=True)
-class Step:
+class Step(_Changing):
     id: str
     run_id: str
     turn: int

@@ -39,3 +39,7 @@ def deploy(ctx: ToolContext, version: int):
 def build(ctx: ToolContext):
     act(ctx, "unsafe", callback=ctx.callback_url)
     return Defer(expires_after="1h")
+
+
+def no_objection(call, ctx):
+    return None

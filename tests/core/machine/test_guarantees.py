@@ -13,8 +13,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tarry.errors import Refused
-from tarry.machine import callbacks, claims, outcomes, requests
+from tarry.machine import callbacks, claims, flow, outcomes, requests
+from tarry.machine.transition import Transition
 from tarry.rules import Rule
+from tarry.store.writer import changes
 from tarry.versions import Limits
 from tests.support.world import ANN, BOB, CAT, DAN, LEASE, World, person, verdict
 
@@ -152,7 +154,10 @@ class Game:
         if isinstance(outcome, outcomes.Deferred):
             with suppress(Refused):
                 self.world.apply(lambda tx: callbacks.offer(tx, step.id, held[1].token, "secret"))
-        self.world.commit(*held, outcome)
+        if self.pick([True, False]):
+            self.world.commit(*held, outcome)
+        else:
+            self.hand_off(held, outcome)
         if self.pick([False, False, True]):
             # The answer to the commit was lost, so the worker sends it again.
             before = len(self.world.messages)
@@ -160,6 +165,28 @@ class Game:
             assert len(self.world.messages) == before
         elif getattr(outcome, "still_running", False):
             self.working.append(held)
+
+    def hand_off(self, held, outcome):
+        successor, rules = claims.Claimant(f"next{len(self.world.events)}", "w", LEASE), []
+        with_the_mark = self.pick([True, False])
+
+        def fact(tx):
+            claims.commit(tx, *held, outcome)
+            step = claims.hand_off(tx, successor, lambda step: True)
+            if step and step.tool and not step.reconciling and with_the_mark:
+                rules[:], found = self.judge(step.tool, step.args)
+                return claims.start_if_allowed(tx, step.id, successor, found)
+            return step
+
+        if step := self.world.apply(fact):
+            needs_gate = step.tool and not step.reconciling
+            if needs_gate and with_the_mark:
+                self.check_start(step, rules)
+                reached["started in a hand-off"] += 1
+            (self.claimed if needs_gate and not with_the_mark else self.working).append((step.id, successor))
+        again = Transition(self.world.state, self.world)
+        flow.settle(again)
+        assert not changes(again)
 
     def model_outcome(self):
         tools = [
@@ -292,5 +319,6 @@ def play(tape):
 def test_no_order_of_events_breaks_a_guarantee():
     play()
     corners = ["quorum of two", "edited call ran", "unsafe call ran again", "late result settled", "child"]
+    corners += ["started in a hand-off"]
     endings = ["completed", "cancelled", "rejected", "tool_error", "outcome_unknown", "interaction_expired"]
     assert [name for name in corners + endings if not reached[name]] == []

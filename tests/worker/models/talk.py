@@ -89,7 +89,7 @@ class Talk:
             attempt=1,
         )
         claim = Claim(
-            Claimant("token", "worker", 15), step, self.run, self.conversation, self.version, (), None
+            Claimant("token", "worker", 15), step, self.run, self.conversation, [self.version], None
         )
         return StepContext(self.store, claim, "http://127.0.0.1")
 

@@ -29,7 +29,8 @@ def with_output(reply: Replied, version: Version) -> Replied | Failed:
     if reply.calls:
         return reply
     if version.output is None:
-        return replace(reply, output=reply.text)
+        reply.output = reply.text
+        return reply
     model: type[BaseModel] = resolve(version.output)
     fenced = _FENCED.search(reply.text)
     try:

@@ -113,5 +113,5 @@ class Models:
 
 def _masks_values(claim: "Claim") -> bool:
     """A masked value could be split across deltas, or come before the call that makes it known."""
-    tools = (tool for version in (claim.version, *claim.ancestors) for tool in version.tools)
+    tools = (tool for version in claim.lineage for tool in version.tools)
     return bool(claim.conversation.masked_values) or any(tool.show is not None for tool in tools)
