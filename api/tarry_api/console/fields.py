@@ -147,7 +147,7 @@ class EditForm:
             return "text" if "string" in types else "number" if "number" in types else "json"
         return _KINDS.get(type(value), "json")
 
-    def _types(self, schema: Any) -> list[str | None]:
+    def _types(self, schema: Any) -> list[str]:
         return [form["type"] for form in self._branches(schema)]
 
     def _branches(self, schema: Any) -> list[Schema]:
@@ -155,7 +155,7 @@ class EditForm:
         return [
             form | {"type": each}
             for form in forms_of(schema, self._root)
-            for each in sorted(types_of(form)) or [None]
+            for each in sorted(types_of(form)) or [""]
         ]
 
 
