@@ -84,15 +84,9 @@ class Entrant:
         return seconds * 1000
 
     def start_tarry(
-        self,
-        processes: int,
-        agent: str = "reader",
-        concurrency: int | None = None,
-        pool: int | None = None,
-        api: bool = False,
+        self, processes: int, agent: str = "reader", concurrency: int | None = None, api: bool = False
     ) -> None:
-        env = self._env | ({"TARRY_POOL_SIZE": str(pool)} if pool else {})
-        stack = self._cleanup.enter_context(self._rig.tarry(env))
+        stack = self._cleanup.enter_context(self._rig.tarry(self._env))
         flags = ["--concurrency", str(concurrency)] if concurrency else []
         self.workers = [stack.spawn("worker", *flags) for _ in range(processes)]
         self._servers = [stack.redis.process, *([stack.api()] if api else [])]

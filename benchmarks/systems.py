@@ -14,7 +14,6 @@ WORKLOADS = {"in-process": "an in-process model", "http": "a model over HTTP"}
 TITLES = {
     "tarry": "Tarry",
     "tarry-unsafe": "Tarry, unsafe tools",
-    "tarry-tuned": "Tarry, tuned",
     "dbos": "DBOS",
     "langgraph": "LangGraph",
     "temporal": "Temporal",
@@ -23,9 +22,9 @@ TITLES = {
 _TRIED: dict[str, list[Settings]] = {
     "tarry": [{}],
     "tarry-unsafe": [{"agent": "burner"}],
-    "tarry-tuned": [{"concurrency": 8}, {"concurrency": 16}, {"concurrency": 16, "pool": 4}],
     "dbos": [
         {"concurrency": 4, "pool": 8},
+        {"concurrency": 8, "pool": 12},
         {"concurrency": 16, "pool": 20},
         {"concurrency": 64, "pool": 20},
         {"concurrency": 16, "pool": 20, "style": "async"},

@@ -3,6 +3,7 @@
 import json
 import statistics
 from argparse import ArgumentParser
+from contextlib import ExitStack
 
 from benchmarks import systems
 from benchmarks.entrants import WARM_UP, Settings, enter
@@ -10,41 +11,52 @@ from benchmarks.options import positive
 from benchmarks.rig import Rig, rig
 from benchmarks.tables import progress, table
 
+# One lap cannot tell close settings apart, so this many of the fastest meet again and take turns.
+FINALISTS = 3
 
-def trial(bench: Rig, system: str, settings: Settings, workload: str, runs: int, laps: int) -> float:
-    with enter(bench, system, settings, workload == "http") as entrant:
-        entrant.lap(min(runs, WARM_UP))
-        rate = statistics.median(entrant.lap(runs).steps_per_second for _ in range(laps))
-    progress(f"{workload}, {system}, {systems.describe(settings)}: {rate:,.0f} steps/s")
-    return rate
+
+def rates(bench: Rig, system: str, tried: list[Settings], workload: str, runs: int, laps: int) -> list[float]:
+    with ExitStack() as cleanup:
+        entrants = [cleanup.enter_context(enter(bench, system, each, workload == "http")) for each in tried]
+        for entrant in entrants:
+            entrant.lap(min(runs // 2 + 1, WARM_UP))
+        rounds = [[entrant.lap(runs).steps_per_second for entrant in entrants] for _ in range(laps)]
+    medians = [statistics.median(own) for own in zip(*rounds, strict=True)]
+    for each, rate in zip(tried, medians, strict=True):
+        progress(f"{workload}, {system}, {systems.describe(each)}: {rate:,.0f} steps/s")
+    return medians
+
+
+def ranked(
+    bench: Rig, system: str, tried: list[Settings], workload: str, runs: int, laps: int
+) -> list[tuple[float, Settings]]:
+    if len(tried) > FINALISTS:
+        tried.sort(key=lambda each: rates(bench, system, [each], workload, runs // 2 + 1, 1), reverse=True)
+    finalists = tried[:FINALISTS]
+    final = rates(bench, system, finalists, workload, runs, laps)
+    return sorted(zip(final, finalists, strict=True), key=lambda pair: pair[0], reverse=True)
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     systems.add_choices(parser)
     parser.add_argument("--runs", type=positive, default=200)
-    parser.add_argument("--laps", type=positive, default=1)
+    parser.add_argument("--laps", type=positive, default=3)
     args = parser.parse_args()
     chosen = systems.installed(args.system)
     with rig() as bench:
         for workload in args.workload:
             rows = []
             for system in chosen:
-                tried = systems.candidates(system)
-                rates = [trial(bench, system, each, workload, args.runs, args.laps) for each in tried]
+                final = ranked(bench, system, systems.candidates(system), workload, args.runs, args.laps)
                 tuned = json.loads(systems.TUNED.read_text())
-                tuned[workload][system] = tried[rates.index(max(rates))]
+                tuned[workload][system] = final[0][1]
                 systems.TUNED.write_text(json.dumps(tuned, indent=2) + "\n")
                 rows += [
-                    [
-                        systems.TITLES[system],
-                        systems.describe(each),
-                        f"{rate:,.0f}",
-                        "kept" * (rate == max(rates)),
-                    ]
-                    for each, rate in zip(tried, rates, strict=True)
+                    [systems.TITLES[system], systems.describe(each), f"{rate:,.0f}", "kept" * (place == 0)]
+                    for place, (rate, each) in enumerate(final)
                 ]
-            title = f"Settings tried, with {systems.WORKLOADS[workload]}"
+            title = f"The best settings, with {systems.WORKLOADS[workload]}"
             table(title, ["System", "Settings", "Steps/s", ""], rows)
 
 
