@@ -110,7 +110,15 @@ class Broker:
 def _message(task: str, argument: str, queue: str, at: datetime) -> bytes:
     """Version 2 of Celery's task protocol, in the envelope that kombu keeps in Redis."""
     name = task_id(argument)
-    headers = {"lang": "py", "task": task, "id": name, "ignore_result": True, _PUBLISHED_AT: at.timestamp()}
+    headers = {
+        "lang": "py",
+        "task": task,
+        "id": name,
+        "argsrepr": repr((argument,)),
+        "kwargsrepr": "{}",
+        "ignore_result": True,
+        _PUBLISHED_AT: at.timestamp(),
+    }
     route = {"exchange": "", "routing_key": queue}
     return to_json(
         {
