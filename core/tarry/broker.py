@@ -10,7 +10,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import redis
-from celery import Celery
 from pydantic_core import to_json
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -18,7 +17,6 @@ from redis.retry import Retry
 from tarry.errors import SetupError
 from tarry.ids import nonce
 from tarry.machine.records import Delivery
-from tarry.versions import DEFAULT_QUEUE
 
 log = logging.getLogger(__name__)
 
@@ -28,28 +26,7 @@ DELIVERY_TASK = "tarry.delivery"
 DELIVERY_QUEUE = "tarry:deliveries"
 # Seconds that a publish may take, and for which none is tried after one has failed.
 PATIENCE = 1.0
-_CONSUMER_PATIENCE = 5
 _PUBLISHED_AT = "tarry_published_at"
-
-
-def celery_app(broker_url: str) -> Celery:
-    _require_redis(broker_url)
-    app = Celery("tarry", broker=broker_url, set_as_current=False, fixups=[])
-    app.conf.update(
-        task_default_queue=DEFAULT_QUEUE,
-        task_ignore_result=True,
-        broker_connection_timeout=_CONSUMER_PATIENCE,
-        broker_transport_options={
-            "socket_timeout": _CONSUMER_PATIENCE,
-            "socket_connect_timeout": _CONSUMER_PATIENCE,
-            "socket_keepalive": True,
-            # Leases do the redelivery, so Redis need not keep a copy of a message that was taken.
-            "ack_emulation": False,
-            # Celery would otherwise poll four lists for each queue.
-            "priority_steps": [0],
-        },
-    )
-    return app
 
 
 def task_id(step_id: str) -> str:
@@ -65,7 +42,7 @@ class Broker:
     """It writes Celery's messages itself, as kombu's way to the same LPUSH holds up every approval."""
 
     def __init__(self, url: str) -> None:
-        _require_redis(url)
+        require_redis(url)
         self.redis = redis.Redis.from_url(
             url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE, retry=Retry(NoBackoff(), 0)
         )
@@ -131,6 +108,6 @@ def _message(task: str, argument: str, queue: str, at: datetime) -> bytes:
     )
 
 
-def _require_redis(url: str) -> None:
+def require_redis(url: str) -> None:
     if urlsplit(url).scheme not in ("redis", "rediss"):
         raise SetupError("TARRY_BROKER_URL must look like redis://host:6379/0")

@@ -14,7 +14,8 @@ from tarry.machine.records import Actor, DecisionType, run_of
 from tarry.machine.transition import Fact, Transition
 from tarry.store import forks, resends
 from tarry.store.receipts import Answer, Key
-from tarry.store.transitions import Store, Target
+from tarry.store.states import Target
+from tarry.store.transitions import Store
 from tarry.tools import Image
 from tarry.versions import Limits
 

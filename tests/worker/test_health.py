@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tarry.broker import Broker, celery_app
+from tarry.broker import Broker
+from tarry.celery_app import celery_app
 from tarry_api.cli import main
 from tarry_worker.health import Health
 from tests.api.http.project import FILES

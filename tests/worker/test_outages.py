@@ -3,7 +3,7 @@
 import json
 import time
 
-from tarry.broker import celery_app
+from tarry.celery_app import celery_app
 from tests.support.playground import Playground, agent, project
 from tests.support.stack import until
 

@@ -14,7 +14,9 @@ from tarry.errors import DatabaseAway
 from tarry.machine import callbacks, claims
 from tarry.machine.outcomes import Outcome
 from tarry.machine.records import Conversation, Run, Step
-from tarry.store.transitions import Applied, Known, Store, Target
+from tarry.store.known import Known
+from tarry.store.states import Target
+from tarry.store.transitions import Applied, Store
 from tarry.text import clean_text
 from tarry.tools import ToolContext
 from tarry.versions import Version

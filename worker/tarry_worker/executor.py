@@ -10,7 +10,8 @@ from tarry.machine import claims, outcomes
 from tarry.machine.records import Step, run_of
 from tarry.machine.transition import Transition
 from tarry.settings import Settings
-from tarry.store.transitions import Applied, Store, Target
+from tarry.store.states import Target
+from tarry.store.transitions import Applied, Store
 from tarry.versions import FORMAT
 from tarry_worker import gate, values
 from tarry_worker.claim import Claim, StepContext

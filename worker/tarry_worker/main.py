@@ -18,7 +18,7 @@ from celery.worker import state as celery_state
 from dotenv import load_dotenv
 from redis import RedisError
 
-from tarry.broker import celery_app
+from tarry.celery_app import celery_app
 from tarry.monitoring.logs import configure_logs
 from tarry.monitoring.monitor import Monitor
 from tarry.settings import Settings, read_settings

@@ -8,7 +8,8 @@ from tarry.errors import DatabaseAway
 from tarry.machine import claims
 from tarry.machine.results import LONGEST_PUT_BACK
 from tarry.settings import Settings
-from tarry.store.transitions import Store, Target
+from tarry.store.states import Target
+from tarry.store.transitions import Store
 
 log = logging.getLogger(__name__)
 

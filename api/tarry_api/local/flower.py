@@ -11,7 +11,7 @@ from flower.options import options
 from flower.urls import settings as web_settings
 from flower.views.monitor import Metrics
 
-from tarry.broker import celery_app
+from tarry.celery_app import celery_app
 from tarry.errors import SetupError
 from tarry.settings import Settings
 

@@ -6,11 +6,13 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
-from tarry.machine.records import Conversation, Interaction, Message, Run, Step
+from tarry.errors import Refused, not_found
+from tarry.ids import new_id
+from tarry.machine.records import Actor, Conversation, Interaction, Message, Run, Step
 from tarry.machine.transition import State
 from tarry.store.catalog import CURRENT_OF_AGENT
 from tarry.store.database import Database
-from tarry.store.receipts import RECEIPT_OF_KEY, Receipt
+from tarry.store.receipts import RECEIPT_OF_KEY, Key, Receipt
 
 # The root, with the run and the step that are wanted even if they have ended.
 _BY_RUN = 'SELECT root_id, id AS run, %(step)s::text COLLATE "C" AS step FROM tarry.runs WHERE id = %(run)s'
@@ -61,7 +63,22 @@ _EXTRAS = {
 
 
 @dataclass
-class Snapshot:
+class Target:
+    """What a fact is about: a run and perhaps a step of it, an interaction, or else a conversation.
+
+    A conversation that does not exist yet is made. With no name it gets one.
+    """
+
+    run: str = ""
+    step: str = ""
+    interaction: str = ""
+    conversation: str = ""
+    # Of a run that is to be started.
+    agent: str = ""
+
+
+@dataclass
+class _Snapshot:
     now: datetime
     # None where there is no such root.
     root_id: str | None = None
@@ -73,30 +90,51 @@ class Snapshot:
     current_version: str | None = None
     input: Message | None = None
 
-    def state(self, root: Conversation) -> State:
-        return State(
-            self.now.astimezone(UTC),
-            root.id,
-            {row.id: row for row in self.conversations or [root]},
-            {row.id: row for row in self.runs or ()},
-            {row.id: row for row in self.steps or ()},
-            {row.id: row for row in self.interactions or ()},
-            self.current_version,
-            self.input,
-        )
+
+_SNAPSHOT = TypeAdapter(_Snapshot)
 
 
-_SNAPSHOT = TypeAdapter(Snapshot)
+def read(
+    db: Database, target: Target, actor: Actor | None = None, key: Key | None = None
+) -> tuple[State, Receipt | None]:
+    """The state, and the receipt if the key has one. An actor finds only what belongs to their tenant."""
+    names = vars(target) | {"key": key.value if key else ""}
+    statement = _statement(tuple(filter(names.get, names)))
+    if actor:
+        names |= {"tenant": actor.tenant, "subject": actor.subject}
+    found = _SNAPSHOT.validate_json(db.rows(statement, names)[0]["snapshot"], extra="ignore")
+    root = _root(found, target, actor)
+    state = State(
+        found.now.astimezone(UTC),
+        root.id,
+        {row.id: row for row in found.conversations or [root]},
+        {row.id: row for row in found.runs or ()},
+        {row.id: row for row in found.steps or ()},
+        {row.id: row for row in found.interactions or ()},
+        found.current_version,
+        found.input,
+    )
+    return state, found.receipt
 
 
-def read(db: Database, names: dict[str, str]) -> Snapshot:
-    """With no run, interaction or conversation among the names, no root is looked for."""
-    [row] = db.rows(_statement(tuple(name for name, value in names.items() if value)), names)
-    return _SNAPSHOT.validate_json(row["snapshot"], extra="ignore")
+def _root(found: _Snapshot, target: Target, actor: Actor | None) -> Conversation:
+    root = next((row for row in found.conversations or () if row.id == found.root_id), None)
+    if root and (actor is None or actor.tenant == root.tenant):
+        if target.conversation not in ("", root.name):
+            why = f"{target.conversation!r} belongs to a child run. Fork it instead."
+            raise Refused(409, "child_conversation", why)
+        return root
+    kind = "interaction" if target.interaction else "step" if target.step else "run"
+    if getattr(target, kind) or actor is None:
+        raise not_found(kind, getattr(target, kind))
+    new = new_id("conv")
+    name = target.conversation or new
+    return Conversation(id=new, tenant=actor.tenant, name=name, root_id=new, created_at=found.now)
 
 
 @cache
 def _statement(given: tuple[str, ...]) -> str:
+    """For a conversation with no name there are no rows to look for."""
     extras = ", ".join(["tarry.now()", *(sql for name, sql in _EXTRAS.items() if name in given)])
     named = next((sql for name, sql in _NAMED.items() if name in given), None)
     found = _ROWS.format(named=named, extras=extras) if named else f"SELECT {extras}"

@@ -10,47 +10,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Generic, Self
 
 from tarry import faults
 from tarry.broker import Broker
-from tarry.errors import DatabaseAway, Refused, not_found
-from tarry.ids import new_id
+from tarry.errors import DatabaseAway
 from tarry.machine import flow
-from tarry.machine.records import Actor, Conversation
+from tarry.machine.records import Actor
 from tarry.machine.transition import Fact, State, T, Transition
 from tarry.settings import Settings
 from tarry.store import schema, states
 from tarry.store.catalog import Catalog
 from tarry.store.database import Database
+from tarry.store.known import Known, still_known
 from tarry.store.receipts import Answer, Key, Receipt
+from tarry.store.states import Target
 from tarry.store.writer import Overtaken, Writer, changes
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Target:
-    """What a fact is about: a run and perhaps a step of it, an interaction, or else a conversation.
-
-    A conversation that does not exist yet is made. With no name it gets one.
-    """
-
-    run: str = ""
-    step: str = ""
-    interaction: str = ""
-    conversation: str = ""
-    # Of a run that is to be started.
-    agent: str = ""
-
-
-@dataclass
-class Known:
-    """Rows as this process last wrote them. They save a read, and are good for one transition."""
-
-    state: State
-    at: float
 
 
 @dataclass
@@ -89,7 +66,7 @@ class Store:
     def apply(self, name: str, target: Target, fact: Fact[T], known: Known | None = None) -> Applied[T]:
         """Apply a fact from a worker or a callback. `name` names its fault points."""
         try:
-            return self._attempt(name, target, fact, _rejoin(known) if known else self._read(target))
+            return self._attempt(name, target, fact, known.resume() if known else self._read(target))
         except Overtaken:
             pauses = _pauses()
         while True:
@@ -109,14 +86,12 @@ class Store:
 
     def ask(self, target: Target, fact: Fact[str], actor: Actor, key: Key | None) -> Answer:
         """Apply a person's request, at most once for each key."""
-        asker = {"tenant": actor.tenant, "subject": actor.subject, "key": key.value if key else ""}
         pauses = _pauses()
         while True:
-            found = states.read(self.db, vars(target) | asker)
-            state = _state_of(found, target, actor.tenant)
-            # A twin that commits any later than this snapshot makes the write below fail.
-            if key and found.receipt:
-                return found.receipt.answer(key)
+            state, receipt = states.read(self.db, target, actor, key)
+            # A twin that commits any later than this read makes the write below fail.
+            if key and receipt:
+                return receipt.answer(key)
             with suppress(Overtaken):
                 return Answer(self._attempt("request", target, fact, state, actor, key).value)
             time.sleep(next(pauses))
@@ -137,11 +112,11 @@ class Store:
             receipt = Receipt(actor.tenant, actor.subject, key.value, key.fingerprint, str(value), tx.root.id)
             tables["receipts"] = [receipt]
         if not tables:
-            return Applied(value, tx, _still_known(state))
+            return Applied(value, tx, still_known(state))
         label = _label(tx, target)
         faults.reach(f"{name}.before_commit", label)
         state.now = self._writer.write_if_unchanged(tx.root, tables)
-        known = _still_known(state)
+        known = still_known(state)
         faults.reach(f"{name}.after_commit", label)
         ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
         self.broker.wake(ready, tx.now)
@@ -155,24 +130,7 @@ class Store:
         return Applied(value, tx, known)
 
     def _read(self, target: Target) -> State:
-        return _state_of(states.read(self.db, vars(target)), target, None)
-
-
-def _state_of(found: states.Snapshot, target: Target, tenant: str | None) -> State:
-    root = next((row for row in found.conversations or () if row.id == found.root_id), None)
-    if root and tenant in (None, root.tenant):
-        if target.conversation not in ("", root.name):
-            why = f"{target.conversation!r} belongs to a child run. Fork it instead."
-            raise Refused(409, "child_conversation", why)
-        return found.state(root)
-    for kind in ("interaction", "step", "run"):
-        if name := getattr(target, kind):
-            raise not_found(kind, name)
-    if tenant is None:
-        raise not_found("run", "")
-    new = new_id("conv")
-    name = target.conversation or new
-    return found.state(Conversation(id=new, tenant=tenant, name=name, root_id=new, created_at=found.now))
+        return states.read(self.db, target)[0]
 
 
 def _pauses() -> Iterator[float]:
@@ -181,21 +139,6 @@ def _pauses() -> Iterator[float]:
     while True:
         yield random.uniform(0, longest)
         longest = min(longest * 2, 0.1)
-
-
-def _rejoin(known: Known) -> State:
-    known.state.now += timedelta(seconds=time.monotonic() - known.at)
-    return known.state
-
-
-def _still_known(state: State) -> Known | None:
-    """Once a run ends, the next in its line may be one that was never read."""
-    if any(run.ended_at for run in state.runs.values()):
-        return None
-    steps = {key: step for key, step in state.steps.items() if step.turn == state.runs[step.run_id].turn}
-    pending = {key: it for key, it in state.interactions.items() if it.status == "pending"}
-    trimmed = State(state.now, state.root_id, state.conversations, state.runs, steps, pending)
-    return Known(trimmed, time.monotonic())
 
 
 def _label(tx: Transition, target: Target) -> str:

@@ -10,7 +10,7 @@ from tarry.ids import new_id
 from tarry.machine import requests
 from tarry.machine.records import Actor
 from tarry.store.pruning import PRUNED, Pruning
-from tarry.store.transitions import Target
+from tarry.store.states import Target
 from tests.support.scripts import agent
 
 # Add a new table to PRUNED if its rows hang off a conversation or a run, and otherwise to one of these.

@@ -11,7 +11,8 @@ from tarry.errors import Refused
 from tarry.machine import claims, outcomes
 from tarry.rules import Rule
 from tarry.store.receipts import Key
-from tarry.store.transitions import Store, Target
+from tarry.store.states import Target
+from tarry.store.transitions import Store
 from tarry.versions import Limits
 from tests.support.stack import until
 from tests.support.world import ANN, BOB, call, version
