@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import sys
 import threading
 from decimal import Decimal
 
 from pydantic import BaseModel, field_validator
-from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.messages import ModelResponse, NativeToolSearchCallPart, TextPart, ToolCallPart
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -23,7 +24,7 @@ class Report(BaseModel):
     @field_validator("cause")
     @classmethod
     def _has_a_bug(cls, cause):
-        return {}[cause] if cause == "bug" else cause
+        return {}["postgres://me:hunter2@db"] if cause == "bug" else cause
 
 
 def given(ctx):
@@ -57,3 +58,24 @@ def fallback():
 
 def no_model():
     return "openai:gpt-4o"
+
+
+def prompted():
+    """The first message names what this model does."""
+
+    async def reply(messages, info):
+        return ODDITIES[messages[0].parts[0].content]() if len(messages) == 1 else _saying("Done.")
+
+    return FunctionModel(reply)
+
+
+def _saying(text, **fields):
+    return ModelResponse([TextPart(text)], **fields)
+
+
+ODDITIES = {
+    "exit": sys.exit,
+    "search": lambda: ModelResponse([NativeToolSearchCallPart(args={"queries": ["a"]}), TextPart("None.")]),
+    "numeric ids": lambda: ModelResponse([ToolCallPart("look", {}, 7)], provider_response_id=123),
+    "malformed": lambda: _saying("Hi.", provider_response_id=["a"]),
+}

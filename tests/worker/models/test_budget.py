@@ -152,6 +152,14 @@ def test_an_input_over_the_budget_does_not_turn_every_step_into_a_summary(talk, 
     assert [type(chat.step()) for _ in range(12)].count(Compacted) <= 2
 
 
+def test_a_summary_in_wide_characters_is_held_to_its_share_of_the_budget(talk, server):
+    server.answer = lambda request: keep_looking(request) if request.tools else Reply("界" * 50_000)
+    chat = talk(compaction={"input_tokens": 2_000})
+    while not isinstance(outcome := chat.step("y" * 150), Compacted):
+        pass
+    assert len(outcome.content["text"].encode()) / 4 < 1_000
+
+
 def test_a_summary_that_runs_on_is_cut(talk, server):
     server.answer = lambda request: keep_looking(request) if request.tools else Reply("and so on " * 5_000)
     server.window = 2_500

@@ -37,6 +37,7 @@ def test_a_usable_model_passes_with_no_key_and_says_whether_it_is_priced(keys, p
         ({"name": "openai:a", "settings": {"max_retries": 3}}, "max_attempts"),
         ({"name": "openai:a", "base_url": "127.0.0.1:8080"}, "must look like"),
         ({"name": "openai:a", "base_url": "http://me:secret@127.0.0.1"}, "cannot hold a password"),
+        ({"name": "openai:a", "base_url": "http://secret@127.0.0.1"}, "cannot hold a password"),
         ({"name": "openai:a", "base_url": "http://127.0.0.1", "base_url_env": "URL"}, "not both"),
         ({"name": "openai:a", "api_key_env": "sk-the-key-itself"}, "name of an environment variable"),
         ({"name": "azure:a", "base_url": "http://127.0.0.1"}, "takes no base_url"),

@@ -142,3 +142,10 @@ def test_100_steps_on_8_threads_share_one_client(talk, server, wire):
     assert len(server.requests) == 100
     # A client for each step would open a connection for each.
     assert len({request.port for request in server.requests}) <= 16
+
+
+def test_a_model_that_exits_does_not_stop_the_loop_that_others_share(talk):
+    exiting, other = talk(None, model={"use": f"{HERE}:prompted", "timeout": 10}, input="exit"), talk()
+    other.models = exiting.models
+    assert "SystemExit" in exiting.step().cause
+    assert other.step().text == "Done."

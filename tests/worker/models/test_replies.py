@@ -1,10 +1,12 @@
 import base64
 import json
+import re
 
 import pytest
 
 from tarry.machine.outcomes import Failed, PutBack, Replied, TryAgain, Usage
 from tests.support.model_server import WIRES, Call, Reply
+from tests.worker.models.code import HERE
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -188,3 +190,34 @@ def test_an_own_price_wins_and_usage_that_is_not_reported_is_estimated(talk, ser
     outcome = chat.step()
     assert isinstance(outcome, Replied)
     assert 400 < outcome.usage.output_tokens < 600 and outcome.usage.input_tokens and outcome.usage.cost_usd
+
+
+def test_input_is_estimated_where_a_server_reports_only_output(talk, server):
+    server.play(Reply("Hi", usage=(0, 5)))
+    usage = talk(input="word " * 400).step().usage
+    assert usage.input_tokens > 400 and usage.output_tokens == 5
+
+
+@every_wire
+def test_an_invented_name_that_providers_would_refuse_is_not_sent_back(talk, server, wire):
+    names = ["crm.lookup", "look<|channel|>", "x" * 200]
+    server.play(Reply(calls=[Call(name) for name in names]))
+    chat = talk(wire)
+    assert [call.tool for call in chat.step().calls] == names
+    chat.step()
+    sent = [item[2] for item in server.requests[-1].items if item[0] == "call"]
+    assert len(sent) == 3 and all(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) for name in sent)
+
+
+@pytest.mark.parametrize("oddity", ["search", "numeric ids"])
+def test_an_unusual_reply_can_be_read_back(talk, oddity):
+    chat = talk(None, model={"use": f"{HERE}:prompted"}, input=oddity)
+    assert isinstance(chat.step(), Replied)
+    chat.begin("And?")
+    assert chat.step().text == "Done."
+
+
+def test_a_reply_that_could_not_be_read_back_is_never_stored(talk):
+    outcome = talk(None, model={"use": f"{HERE}:prompted"}, input="malformed").step()
+    assert isinstance(outcome, Failed) and "provider_response_id" in outcome.cause
+    assert outcome.usage.output_tokens

@@ -64,7 +64,9 @@ def reporter(talk):
     return talk(output=f"{HERE}:Report", output_schema=Report.model_json_schema())
 
 
-@pytest.mark.parametrize("text", ["{}", "Here it is:\n```json\n{}\n```\n"])
+@pytest.mark.parametrize(
+    "text", ["{}", "Here it is:\n```json\n{}\n```\n", "I ran:\n```sh\ndf\n```\n```json\n{}\n```"]
+)
 def test_an_answer_that_fits_is_the_output_with_defaults_filled(reporter, server, text):
     server.play(Reply(calls=[Call("look")]), Reply(text.format('{"cause": "disk ```", "cost": 1.5}')))
     assert reporter.step().correction is None
@@ -91,6 +93,7 @@ def test_a_validator_with_a_bug_ends_the_run_with_its_name(reporter, server):
     server.play(Reply('{"cause": "bug"}'))
     outcome = reporter.step()
     assert isinstance(outcome, Failed) and "Report raised KeyError" in outcome.cause
+    assert "hunter2" not in outcome.cause
 
 
 @every_wire

@@ -1,4 +1,4 @@
-"""The histories that this worker used last. Messages never change, so nothing here can go stale."""
+"""The histories that this worker used last. Messages never change, so only a restore makes them stale."""
 
 import threading
 from collections import OrderedDict

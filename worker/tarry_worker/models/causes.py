@@ -15,10 +15,6 @@ _SHORTEST_SECRET = 8
 def safe_cause(cause: str, spec: ModelSpec) -> str:
     for name, value in os.environ.items():
         value = value.strip()
-        if (
-            value
-            and (name == spec.api_key_env or _SECRET_NAME.search(name))
-            and len(value) >= _SHORTEST_SECRET
-        ):
+        if len(value) >= _SHORTEST_SECRET and (name == spec.api_key_env or _SECRET_NAME.search(name)):
             cause = cause.replace(value, "[hidden]")
     return shorten(clean_text(_CREDENTIALS.sub("[hidden]", cause)), 1_000)

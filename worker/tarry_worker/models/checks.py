@@ -53,7 +53,8 @@ def _check_address(spec: ModelSpec) -> None:
         usable = False
     if not usable:
         raise DefinitionError("a model's base_url must look like http://127.0.0.1:8080/v1")
-    if url.password:
+    # A token often stands where the user's name would.
+    if url.username or url.password:
         raise DefinitionError("a definition is stored, so base_url cannot hold a password. Use base_url_env")
 
 

@@ -9,9 +9,10 @@ from tarry.imports import resolve
 from tarry.machine.outcomes import Failed, Replied
 from tarry.text import clean, clean_text, shorten
 from tarry.versions import Version
+from tarry_worker.models.causes import safe_cause
 from tarry_worker.models.entries import as_text
 
-_FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*)\n```", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(r"^```(\w*)[ \t]*\r?\n(.*?)\n```", re.DOTALL | re.MULTILINE)
 _MAX_FAULTS = 10
 
 
@@ -32,9 +33,9 @@ def with_output(reply: Replied, version: Version) -> Replied | Failed:
         reply.output = reply.text
         return reply
     model: type[BaseModel] = resolve(version.output)
-    fenced = _FENCED.search(reply.text)
+    fenced = [body for language, body in _FENCED.findall(reply.text) if language.lower() in ("json", "")]
     try:
-        answer = model.model_validate_json(fenced[1] if fenced else reply.text)
+        answer = model.model_validate_json(fenced[0] if len(fenced) == 1 else reply.text)
         return replace(reply, output=clean(answer.model_dump(mode="json", by_alias=True)))
     except ValidationError as error:
         faults = [
@@ -45,6 +46,6 @@ def with_output(reply: Replied, version: Version) -> Replied | Failed:
         faults = [str(error)]
     except Exception as error:
         cause = f"The output model {version.output} raised {type(error).__name__}: {error}"
-        return Failed(shorten(clean_text(cause), 1_000), reply.usage)
+        return Failed(safe_cause(cause, version.model), reply.usage)
     listed = shorten(clean_text("; ".join(faults)), 2_000)
     return replace(reply, correction=f"The answer does not fit the schema ({listed}). Send the JSON alone.")

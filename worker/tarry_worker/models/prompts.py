@@ -1,6 +1,7 @@
 """Turns a history and its agent into Pydantic AI's request."""
 
 import base64
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from tarry_worker.models.output import instructions_of
 from tarry_worker.models.replies import deserialise
 
 _IMAGE = "SELECT media_type, data FROM tarry.images WHERE conversation_id = %s AND id = %s"
+_NOT_IN_A_NAME = re.compile("[^A-Za-z0-9_-]")
 # These reach the model in the user's turn, so they must say that no person wrote them.
 _FRAMES = {
     "context": "<context>\nFrom the system. This replaces any earlier context.\n{}\n</context>",
@@ -92,9 +94,17 @@ def add_context(messages: list[ModelMessage], text: str) -> None:
 
 def _reply(entry: Entry) -> ModelResponse:
     try:
-        return deserialise(entry.reply or "")
+        reply = deserialise(entry.reply or "")
     except ValidationError:
         raise Unreadable(f"message {entry.seq} needs a newer version of Pydantic AI") from None
+    for call in reply.tool_calls:
+        call.tool_name = _acceptable(call.tool_name)
+    return reply
+
+
+def _acceptable(tool: str) -> str:
+    """Providers refuse a history with a name such as `crm.lookup`, even if their own model invented it."""
+    return _NOT_IN_A_NAME.sub("_", tool[:64])
 
 
 def _part(entry: Entry, image: Callable[[str], BinaryContent | str]) -> UserPromptPart | ToolReturnPart:
@@ -102,6 +112,6 @@ def _part(entry: Entry, image: Callable[[str], BinaryContent | str]) -> UserProm
     content = [*filter(None, [text]), *map(image, entry.images)] if entry.images else text
     if entry.role == "tool":
         return ToolReturnPart(
-            entry.tool, content, entry.call_id, outcome="failed" if entry.is_error else "success"
+            _acceptable(entry.tool), content, entry.call_id, outcome="failed" if entry.is_error else "success"
         )
     return UserPromptPart(content)

@@ -65,6 +65,8 @@ class Providers:
         plan = budget.plan(history, fixed + estimate(context), allowed, refused=refused)
 
         if isinstance(plan, budget.Summarise):
+            # Stored replies are overestimated for their metadata, and plain text has no such slack.
+            plan = replace(plan, budget=min(plan.budget, prepared.budget))
             return self._summarise(claim, prepared.client, plan)
         if refused:
             if plan is None:

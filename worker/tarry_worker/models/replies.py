@@ -6,9 +6,10 @@ from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.usage import RequestUsage
+from pydantic_core import PydanticSerializationError
 
 from tarry.machine.outcomes import Failed, Proposal, Replied, TryAgain, Usage, Verdict
 from tarry.text import MAX_DEPTH, clean, clean_text, shorten
@@ -18,7 +19,8 @@ from tarry_worker.models.prices import cost_of
 
 # The list is there because Pydantic takes no configuration for a bare dataclass.
 _REPLIES = TypeAdapter(
-    list[ModelResponse], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    list[ModelResponse],
+    config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", coerce_numbers_to_str=True),
 )
 _CUT_OFF = "the reply was cut off by the token limit. Send the call again in a shorter reply"
 
@@ -33,7 +35,11 @@ def outcome_of(response: ModelResponse, usage: Usage) -> Replied | Failed | TryA
         if isinstance(part, TextPart | ThinkingPart):
             part.content = clean_text(part.content)
     calls = tuple(_proposal(part, cut_off) for part in response.tool_calls)
-    return Replied(text=response.text or "", reply=_serialise(response), usage=usage, calls=calls)
+    try:
+        return Replied(text=response.text or "", reply=_serialise(response), usage=usage, calls=calls)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"][1:]))
+        return Failed(clean_text(f"The model's reply cannot be stored: its {where} is malformed."), usage)
 
 
 def fault_of(response: ModelResponse, usage: Usage) -> Failed | TryAgain | None:
@@ -49,10 +55,11 @@ def fault_of(response: ModelResponse, usage: Usage) -> Failed | TryAgain | None:
 
 def usage_of(response: ModelResponse, spec: ModelSpec, estimated_input: int) -> Usage:
     usage = response.usage
-    if not usage.input_tokens and not usage.output_tokens:
-        # Limits must hold on a server that reports no usage.
+    if not usage.input_tokens:
+        # Limits must hold on a server that reports no usage, or only its output.
         written = as_text([response.text, *(str(call.args) for call in response.tool_calls)])
-        usage = RequestUsage(input_tokens=estimated_input, output_tokens=estimate(clean_text(written)))
+        output_tokens = usage.output_tokens or estimate(clean_text(written))
+        usage = RequestUsage(input_tokens=estimated_input, output_tokens=output_tokens)
     return Usage(usage.input_tokens, usage.output_tokens, cost_of(usage, spec))
 
 
@@ -61,8 +68,14 @@ def deserialise(reply: str) -> ModelResponse:
 
 
 def _serialise(response: ModelResponse) -> str:
+    """Raises ValidationError for one that could not be read back, and so would hold up its conversation."""
     response.request_timestamp = response.duration = None
-    [dumped] = _REPLIES.dump_python([response], mode="json")
+    try:
+        [dumped] = _REPLIES.dump_python([response], mode="json", warnings="error")
+    except PydanticSerializationError:
+        # A field has the wrong type. SDKs take a stream's chunks on trust, so a server can cause this.
+        [dumped] = _REPLIES.dump_python([response], mode="json", warnings=False)
+        deserialise(clean_text(as_text(dumped)))
     stored = _without_defaults(dumped, response)
     stored["usage"] = _without_defaults(dumped["usage"], response.usage)
     stored["parts"] = list(map(_without_defaults, dumped["parts"], response.parts))
@@ -77,14 +90,18 @@ def _without_defaults(dumped: dict[str, Any], source: Any) -> dict[str, Any]:
 
 @cache
 def _defaults(kind: type) -> dict[str, Any]:
-    # A part's kind is a default too, and the one that reading cannot do without.
-    return {field.name: field.default for field in fields(kind) if field.name != "part_kind"}
+    # A part's defaults that are text, such as `part_kind` and `tool_kind`, say which class to read it as.
+    return {
+        field.name: field.default
+        for field in fields(kind)
+        if kind is ModelResponse or not isinstance(field.default, str)
+    }
 
 
 def _proposal(call: ToolCallPart, cut_off: bool) -> Proposal:
     """Also leaves `call` fit to be sent back: providers refuse a history with broken arguments or no ID."""
     call.tool_name = clean_text(call.tool_name) or "unnamed"
-    call.tool_call_id = clean_text(call.tool_call_id or "") or f"call_{secrets.token_hex(8)}"
+    call.tool_call_id = clean_text(str(call.tool_call_id or "")) or f"call_{secrets.token_hex(8)}"
     try:
         if cut_off:
             raise ValueError(_CUT_OFF)

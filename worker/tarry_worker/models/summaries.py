@@ -27,7 +27,8 @@ def instructions(plan: Summarise) -> str:
 
 def bounded(summary: str, plan: Summarise) -> str:
     """A model that ignores the length it was given must not undo the compaction."""
-    return shorten(summary, int(2 * _SUMMARY * plan.budget * BYTES_PER_TOKEN))
+    room = int(2 * _SUMMARY * plan.budget * BYTES_PER_TOKEN)
+    return shorten(summary, len(summary.encode()[:room].decode(errors="ignore")))
 
 
 def transcript(plan: Summarise) -> str:

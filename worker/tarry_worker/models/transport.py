@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 
@@ -39,7 +40,10 @@ class Transport:
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.get_loop().run_forever()
+            while True:
+                # A task passes these on to its loop, so one model's code could stop the requests of all.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    return runner.get_loop().run_forever()
 
     def send(
         self,
@@ -98,10 +102,10 @@ def _outcome(
 ) -> ModelResponse | Failed | Overflowed | TryAgain:
     try:
         return task.result()
-    except asyncio.CancelledError:
-        return TryAgain("The model's own code cancelled the request.")
     except Exception as error:
         return outcome_of_error(error, spec)
+    except BaseException as error:
+        return TryAgain(f"The model's own code raised {type(error).__name__}.")
 
 
 async def _stream(
