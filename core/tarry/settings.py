@@ -1,9 +1,10 @@
 """Settings, from the environment, then `.env`, then what a running `tarry dev` left in this folder."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tarry.durations import Duration
@@ -50,6 +51,12 @@ class Settings(BaseSettings):
     oidc_groups_claim: str = "groups"
     oidc_roles: str | None = None
     oidc_tenant: str = "default"
+
+    @field_validator("broker_url")
+    @classmethod
+    def _spelt_for_both_clients(cls, url: str | None) -> str | None:
+        """Celery takes `ssl_cert_reqs=CERT_REQUIRED`, and redis-py does not. Both take `required`."""
+        return url and re.sub(r"(?<=[?&]ssl_cert_reqs=)CERT_(\w+)", lambda found: found[1].lower(), url)
 
     @property
     def link_base(self) -> str:

@@ -50,7 +50,7 @@ def play(module_stack):
             f"calls_t{n}",
             [f"t{n}"],
             tools=[free("deploy" if tool == "plain" else tool, name=f"t{n}", queue=f"t{n}")],
-            before_tool=[] if tool == "plain" else ["tools:no_objection"],
+            hooks={"before_tool": [] if tool == "plain" else ["tools:no_objection"]},
         )
         for n, (_, tool) in enumerate(TOOL_CASES)
     ]

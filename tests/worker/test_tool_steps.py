@@ -53,7 +53,7 @@ def play(module_stack):
         agent("brief", ["deploy"], tools=[free("deploy", timeout=0.3)]),
         agent("nap", ["nap"], tools=[free("nap", timeout=0.3)]),
         agent("twice", ["sync"], tools=[free("sync", max_attempts=2)]),
-        agent("hooked", ["deploy"], before_tool=["tools:no_objection"]),
+        agent("hooked", ["deploy"], hooks={"before_tool": ["tools:no_objection"]}),
         agent("policed", ["deploy"], approval=[{"policy": "tools:no_objection"}]),
         agent("validated", ["validated"], tools=[{"use": "odd:validated", "approval": "allow"}]),
         agent("odd", ["odd"], tools=[{"use": "odd:odd", "approval": "allow"}]),

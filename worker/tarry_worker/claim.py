@@ -48,9 +48,10 @@ class Claim:
         tx = applied.tx
         run = tx.runs[step.run_id]
         lineage = list(map(tx.version, tx.lineage(run)))
-        conversation = tx.conversations[run.conversation_id]
         # Copies, because the next transition changes the known rows in place.
-        return cls(claimant, copy(step), copy(run), copy(conversation), lineage, applied.known)
+        conversation = copy(tx.conversations[run.conversation_id])
+        conversation.masked_values = tx.root.masked_values
+        return cls(claimant, copy(step), copy(run), conversation, lineage, applied.known)
 
     @property
     def timeout(self) -> float:

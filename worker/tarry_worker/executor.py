@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Collection
 
 from tarry.errors import DatabaseAway, DefinitionError
@@ -48,16 +49,21 @@ class Executor:
     def claim(self, step_id: str) -> Claim | None:
         """None for a duplicate or stale wake-up. While Postgres is away, the slot waits with its message."""
         claimant, target = self._claimant(), Target(run=run_of(step_id), step=step_id)
+        marked = False
 
         def fact(tx: Transition) -> Step | None:
+            nonlocal marked
             step = claims.claim_if_ready(tx, step_id, claimant)
-            return step and self.tools.start_if_plain(tx, step, claimant)
+            step = step and self.tools.start_if_plain(tx, step, claimant)
+            marked = bool(step and step.started)
+            return step
 
-        while not self.draining.is_set():
+        # To leave behind a mark that may have been committed would make its outcome unknown.
+        while marked or not self.draining.is_set():
             try:
                 applied = self._store.apply("claim", target, fact)
             except DatabaseAway:
-                self.draining.wait(0.5)
+                time.sleep(0.5)
             else:
                 return self._claimed(applied, claimant)
         return None

@@ -62,8 +62,9 @@ def is_plain(project: Project, lineage: Sequence[Version], name: str) -> bool:
         lists += [ancestor.approval for ancestor in _ancestors(project, lineage)]
     except DefinitionError:
         return False
-    has_policy = any(rule.policy for rules in lists for rule in rules)
-    return tool.plain and not (has_policy or tool.preview or deployed.version.before_tool)
+    # A regular expression can backtrack for ever.
+    has_code = any(rule.policy or "pattern" in str(rule.when) for rules in lists for rule in rules)
+    return tool.plain and not (has_code or tool.preview or deployed.version.before_tool)
 
 
 def judge(

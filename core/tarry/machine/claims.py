@@ -109,9 +109,12 @@ def hand_off(tx: Transition, successor: Claimant, may_take: Callable[[Step], boo
     # A claim moves no other step, so there is no more to carry forward.
     tx.settled = True
     for step in tx.steps.values():
+        # This commit has gone through before, although its answer was lost.
+        if step.claim == successor.token:
+            return held(tx, step.id, successor.token)
+    for step in tx.steps.values():
         fresh = step.state == "ready" and step.published_at == tx.now and step.attempt == step.put_back == 0
-        # The second case is a commit that went through although its answer was lost.
-        if (fresh and may_take(step)) or step.claim == successor.token:
+        if fresh and may_take(step):
             return claim_if_ready(tx, step.id, successor)
     return None
 

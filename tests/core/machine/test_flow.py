@@ -1,7 +1,7 @@
 import pytest
 
 from tarry.errors import Refused
-from tarry.machine import children, outcomes, requests
+from tarry.machine import children, claims, outcomes, requests
 from tarry.rules import Rule
 from tarry.versions import Limits
 from tests.support.world import ANN, ASK, BOB, LEASE, World, call
@@ -175,3 +175,19 @@ def test_a_run_cannot_be_retried_once_its_conversation_has_moved_on():
     world.reply("again")
     with pytest.raises(Refused, match="moved on"):
         world.apply(lambda tx: requests.retry(tx, run, "third", ANN))
+
+
+def test_a_hand_off_that_is_sent_again_keeps_the_step_that_it_took():
+    world, successor = World(), claims.Claimant("next", "w", 3600)
+    napping, first = world.reply(world.start(), call("look"), call("look"))
+    claimant = world.begin(first)
+    world.perform(napping, outcomes.TryAgain("Busy.", after=2))
+
+    def commit(tx):
+        claims.commit(tx, first, claimant, outcomes.Delegated(world.version, "Look."))
+        return claims.hand_off(tx, successor, lambda step: True).id
+
+    taken = world.apply(commit)
+    world.wait(3, sweep=False)
+    assert world.apply(commit) == taken
+    assert world.step(napping).state == "ready"

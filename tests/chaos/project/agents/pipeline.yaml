@@ -6,7 +6,7 @@ model:
     - calls: [{tool: release, args: {task: One.}}, {tool: release, args: {task: Two.}}]
     - Done.
 # With a hook, `build` gets its started mark in a commit apart from its claim.
-before_tool: [tools:no_objection]
+hooks: {before_tool: ["tools:no_objection"]}
 tools:
   - {use: tools:build, approval: allow}
   - sleep
