@@ -179,15 +179,19 @@ def test_a_run_cannot_be_retried_once_its_conversation_has_moved_on():
 
 def test_a_hand_off_that_is_sent_again_keeps_the_step_that_it_took():
     world, successor = World(), claims.Claimant("next", "w", 3600)
-    napping, first = world.reply(world.start(), call("look"), call("look"))
-    claimant = world.begin(first)
-    world.perform(napping, outcomes.TryAgain("Busy.", after=2))
+    one, other = world.reply(world.start(), call("fan"), call("fan"))
+    for step in (one, other):
+        world.perform(step, outcomes.Delegated(world.version, "Look."))
+    nap, after_the_nap = world.reply(children.child_id(world.step(one)), call("look"), call("deploy"))
+    world.perform(nap, outcomes.Slept(2))
+    [look] = world.reply(children.child_id(world.step(other)), call("look"))
+    claimant = world.begin(look)
 
     def commit(tx):
-        claims.commit(tx, first, claimant, outcomes.Delegated(world.version, "Look."))
+        claims.commit(tx, look, claimant, outcomes.Succeeded("ok"))
         return claims.hand_off(tx, successor, lambda step: True).id
 
     taken = world.apply(commit)
     world.wait(3, sweep=False)
     assert world.apply(commit) == taken
-    assert world.step(napping).state == "ready"
+    assert world.step(after_the_nap).state == "ready"
