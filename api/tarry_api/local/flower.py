@@ -28,7 +28,7 @@ def serve_flower(settings: Settings, host: str, port: int) -> None:
     options.address, options.port = host, port
     # Revoking or shutting down from here would go around the audit trail.
     options.read_only = True
-    options.tasks_columns = "name,uuid,state,args,received,runtime,worker"
+    options.tasks_columns = "name,uuid,state,received,runtime,worker"
     logging.basicConfig(level=logging.WARNING)
     flower = Flower(capp=celery_app(settings.require("broker_url")), options=options, **web_settings)
     flower.add_handlers(".*", [("/metrics", GuardedMetrics)])  # These come before Flower's own.
