@@ -13,7 +13,7 @@ from benchmarks.tables import progress, spread, table, verdict
 # How many times the fastest peer's rate Tarry must pass.
 TARGETS = {"in-process": 1.5, "http": 1.0}
 # One lap of Temporal's takes as long as all the others' together.
-TEMPORAL_EVERY = 3
+TEMPORAL_EVERY = 9
 
 
 def race(bench: Rig, chosen: list[str], workload: str, runs: int, rounds: int) -> dict[str, list[Lap]]:
@@ -69,7 +69,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     systems.add_choices(parser)
     parser.add_argument("--runs", type=positive, default=200)
-    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--rounds", type=positive, default=9)
     args = parser.parse_args()
     if chosen := systems.installed(dict.fromkeys(args.system)):
         with rig() as bench:
