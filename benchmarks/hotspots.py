@@ -42,7 +42,8 @@ def main() -> None:
     settings = {"processes": 1, "agent": "burner" if args.unsafe else "reader"}
     with rig() as bench, enter(bench, "tarry", settings, args.workload == "http") as entrant:
         entrant.lap(WARM_UP)
-        flags = ["--format=raw", "--function", *["--gil"] * (not args.no_gil)]
+        # To pause the threads one by one would count the first of them several times too often.
+        flags = ["--format=raw", "--function", "--nonblocking", *["--gil"] * (not args.no_gil)]
         argv = [
             PEERS / "py-spy",
             "record",

@@ -1,6 +1,6 @@
 """Time the console's inbox with 10,000 pending interactions in one tenant.
 
-python benchmarks/inbox.py [INTERACTIONS]
+python -m benchmarks.inbox [INTERACTIONS]
 
 It parks one real run, and copies that run's row, conversation and interaction in SQL.
 CPU time is that of the API and its Postgres backends. It is read from /proc, so this needs Linux.
@@ -16,8 +16,8 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx2
-from lists import multiply
 
+from benchmarks.lists import multiply
 from tarry.store import sessions
 from tarry_api.console.browser import SESSION
 from tarry_api.local.servers import DATABASE, servers

@@ -1,6 +1,6 @@
 """Time the API's lists with a million parked runs in one tenant.
 
-python benchmarks/lists.py [RUNS]
+python -m benchmarks.lists [RUNS]
 
 It parks one real run, and copies that run's row, conversation and interaction in SQL.
 """

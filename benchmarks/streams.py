@@ -1,6 +1,6 @@
 """Open 1,000 event streams on one API process, each on its own parked run, and end the runs one by one.
 
-python benchmarks/streams.py [STREAMS]
+python -m benchmarks.streams [STREAMS]
 
 It starts its own Postgres and Redis, and reads /proc, so it needs Linux.
 """
