@@ -38,14 +38,19 @@ def delta_channel(run_id: str) -> str:
     return f"tarry:deltas:{run_id}"
 
 
+def impatient_redis(url: str) -> redis.Redis:
+    """For what is better lost than waited for."""
+    return redis.Redis.from_url(
+        url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE, retry=Retry(NoBackoff(), 0)
+    )
+
+
 class Broker:
     """It writes Celery's messages itself, as kombu's way to the same LPUSH holds up every approval."""
 
     def __init__(self, url: str) -> None:
         require_redis(url)
-        self.redis = redis.Redis.from_url(
-            url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE, retry=Retry(NoBackoff(), 0)
-        )
+        self.redis = impatient_redis(url)
         self._resting_until = 0.0
 
     def wake(self, steps: Iterable[tuple[str, str]], at: datetime) -> None:

@@ -128,6 +128,11 @@ class Version(Strict):
         """Defaults are left out, so a new key changes no ID. A default must therefore never change."""
         return self.model_dump_json(exclude_defaults=True)
 
+    @property
+    def too_new(self) -> bool:
+        """A later release published it, and this one knows only its name."""
+        return self.format > FORMAT
+
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(self.serialise().encode()).hexdigest()[:16]

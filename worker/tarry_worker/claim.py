@@ -47,11 +47,10 @@ class Claim:
     def of(cls, step: Step, claimant: claims.Claimant, applied: Applied[Any]) -> Self:
         tx = applied.tx
         run = tx.runs[step.run_id]
-        lineage = list(map(tx.version, tx.lineage(run)))
         # Copies, because the next transition changes the known rows in place.
         conversation = copy(tx.conversations[run.conversation_id])
         conversation.masked_values = tx.root.masked_values
-        return cls(claimant, copy(step), copy(run), conversation, lineage, applied.known)
+        return cls(claimant, copy(step), copy(run), conversation, tx.lineage_versions(run), applied.known)
 
     @property
     def timeout(self) -> float:

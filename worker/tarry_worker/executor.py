@@ -13,7 +13,6 @@ from tarry.machine.transition import Transition
 from tarry.settings import Settings
 from tarry.store.states import Target
 from tarry.store.transitions import Applied, Store
-from tarry.versions import FORMAT
 from tarry_worker import gate, values
 from tarry_worker.claim import Claim, StepContext
 from tarry_worker.leases import Leases
@@ -98,7 +97,7 @@ class Executor:
 
     def _require_agent(self, claim: Claim) -> None:
         agent = claim.run.agent
-        if any(version.format > FORMAT for version in claim.lineage):
+        if any(version.too_new for version in claim.lineage):
             raise DefinitionError("the agent was published by a newer release of Tarry")
         if agent not in self._project.agents:
             raise DefinitionError(self._project.unavailable.get(agent, f"it has no agent {agent}"))

@@ -16,7 +16,7 @@ from tarry.matching import first_match
 from tarry.rules import Call, Effect, Rule
 from tarry.text import clean, clean_text, shorten
 from tarry.tools import InvalidArguments, Tool
-from tarry.versions import FORMAT, Version
+from tarry.versions import Version
 from tarry_worker.claim import StepContext
 from tarry_worker.project import Deployed, Project
 
@@ -54,7 +54,7 @@ def deployed_tool(project: Project, agent: str, name: str) -> tuple[Deployed, To
 
 def is_plain(project: Project, lineage: Sequence[Version], name: str) -> bool:
     """True if this worker can judge the call without running any code of users'."""
-    if any(version.format > FORMAT for version in lineage):
+    if any(version.too_new for version in lineage):
         return False
     try:
         deployed, tool = deployed_tool(project, lineage[0].name, name)
@@ -76,7 +76,7 @@ def judge(
     versions = [pinned] if deployed.version.id == pinned.id else [pinned, deployed.version]
     then, now = pinned.tool[name], versions[-1].tool[name]
     effect = max(then.effect, now.effect, key=_STRICTNESS.index)
-    parameters = now.parameters if now is not then and now.parameters != then.parameters else None
+    parameters = now.parameters if now.parameters != then.parameters else None
     invalid = None
     try:
         args = clean(tool.validate(args))

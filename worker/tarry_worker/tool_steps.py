@@ -12,7 +12,7 @@ from tarry.machine import claims, outcomes
 from tarry.machine.records import Step
 from tarry.machine.transition import Transition, is_audited
 from tarry.masking import masked_values, redact
-from tarry.rules import Call, Effect
+from tarry.rules import Call
 from tarry.store.transitions import Store
 from tarry.tools import Tool
 from tarry_worker import gate, values
@@ -38,7 +38,7 @@ class ToolSteps:
         """
         if step.tool is None or step.started or step.reconciling or not is_audited(step):
             return step
-        lineage = list(map(tx.version, tx.lineage(tx.runs[step.run_id])))
+        lineage = tx.lineage_versions(tx.runs[step.run_id])
         if not gate.is_plain(self._project, lineage, step.tool):
             return step
         verdict = gate.judge(self._project, lineage, step.tool, step.args or {}, None)
@@ -47,14 +47,20 @@ class ToolSteps:
     def perform(self, claim: Claim, ctx: StepContext) -> outcomes.Outcome | None:
         """None if the gate has already dealt with the step. Raises DefinitionError if the tool is missing."""
         name = claim.step.tool or ""
-        _, tool = gate.deployed_tool(self._project, claim.run.agent, name)
+        deployed, tool = gate.deployed_tool(self._project, claim.run.agent, name)
         if claim.step.reconciling:
             return self._within_timeout(claim, lambda: self._reconcile(claim, ctx, tool))
-        started = claim.step if claim.step.started else self._start(claim, self._judge(claim, ctx))
+        verdict = None
+        args, effect = claim.step.args or {}, claim.step.effect
+        if not claim.step.started:
+            verdict = gate.judge(self._project, claim.lineage, name, args, ctx)
+            args, effect = verdict.args or {}, verdict.effect
+        call = Call(name, args, effect, deployed.version.tool[name].metadata)
+        hooks = Hooks(deployed.version, call, ctx, lambda value: self._finish(claim, value))
+        started = self._start(claim, _with_hooks(verdict, hooks)) if verdict else claim.step
         if not started:
             return None
         ctx.approved_by = started.approved_by
-        args, hooks = started.args or {}, self._hooks(claim, ctx, started.args, started.effect)
 
         def work() -> outcomes.Outcome:
             value = hooks.around(lambda: self._finish(claim, tool.body(ctx, deepcopy(args))))
@@ -67,20 +73,6 @@ class ToolSteps:
         outcome = self._within_timeout(claim, work)
         faults.reach("after_body", name)
         return outcome
-
-    def _judge(self, claim: Claim, ctx: StepContext) -> outcomes.Verdict:
-        verdict = gate.judge(self._project, claim.lineage, claim.step.tool or "", claim.step.args or {}, ctx)
-        if verdict.invalid or verdict.denial:
-            return verdict
-        if not (denial := self._hooks(claim, ctx, verdict.args, verdict.effect).denial()):
-            return verdict
-        message = redact(denial.message, masked_values(verdict.args, verdict.masked))
-        return replace(verdict, denial=denial.model_copy(update={"message": message}))
-
-    def _hooks(self, claim: Claim, ctx: StepContext, args: dict[str, Any] | None, effect: Effect) -> Hooks:
-        version, name = self._project.agents[claim.run.agent].version, claim.step.tool or ""
-        call = Call(name, args or {}, effect, version.tool[name].metadata)
-        return Hooks(version, call, ctx, lambda value: self._finish(claim, value))
 
     def _start(self, claim: Claim, verdict: outcomes.Verdict) -> Step | None:
         if claims.needs_no_mark(claim.step, verdict):
@@ -118,3 +110,11 @@ class ToolSteps:
             self.bodies.leave_behind(future)
             claim.straggler = future
             return outcomes.Crashed(f"It timed out after {spell(claim.timeout)}.", still_running=True)
+
+
+def _with_hooks(verdict: outcomes.Verdict, hooks: Hooks) -> outcomes.Verdict:
+    """A `before_tool` hook is asked only about a call that is valid and not already denied."""
+    if verdict.invalid or verdict.denial or not (denial := hooks.denial()):
+        return verdict
+    message = redact(denial.message, masked_values(verdict.args, verdict.masked))
+    return replace(verdict, denial=denial.model_copy(update={"message": message}))

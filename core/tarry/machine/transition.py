@@ -96,6 +96,9 @@ class Transition:
             return [run]
         return [run, *(self.runs[ancestor] for ancestor in run.ancestors if ancestor in self.runs)]
 
+    def lineage_versions(self, run: Run) -> list[Version]:
+        return list(map(self.version, self.lineage(run)))
+
     def turn(self, run: Run) -> list[Step]:
         """The run's latest model step, then its calls in order."""
         steps = [step for step in self.steps.values() if step.run_id == run.id and step.turn == run.turn]

@@ -120,8 +120,7 @@ class Store:
         faults.reach(f"{name}.after_commit", label)
         ready = [(step.id, step.queue) for step in tables.get("steps", ()) if step.state == "ready"]
         self.broker.wake(ready, tx.now)
-        if tx.deliveries:
-            self.broker.wake_deliveries(tx.deliveries, tx.now)
+        self.broker.wake_deliveries(tx.deliveries, tx.now)
         faults.reach(f"{name}.after_publish", label)
         for listener in self.listeners:
             listener(tx)

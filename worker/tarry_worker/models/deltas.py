@@ -7,25 +7,17 @@ from collections import deque
 from itertools import groupby
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from tarry.broker import delta_channel
+from tarry.broker import PATIENCE, delta_channel, impatient_redis
 from tarry.machine.records import run_of
 from tarry.text import clean_text
 
 _BACKLOG = 10_000
-_PATIENCE = 1
 
 
 class Deltas:
     def __init__(self, broker_url: str) -> None:
-        self._redis = redis.Redis.from_url(
-            broker_url,
-            socket_timeout=_PATIENCE,
-            socket_connect_timeout=_PATIENCE,
-            retry=Retry(NoBackoff(), 0),
-        )
+        self._redis = impatient_redis(broker_url)
         self._backlog: deque[tuple[str, int, str]] = deque(maxlen=_BACKLOG)
         self._waiting = threading.Event()
         self._closed = False
@@ -46,7 +38,7 @@ class Deltas:
             try:
                 self._publish([self._backlog.popleft() for _ in range(len(self._backlog))])
             except (redis.RedisError, OSError):
-                time.sleep(_PATIENCE)
+                time.sleep(PATIENCE)
                 self._backlog.clear()
         self._redis.close()
 
